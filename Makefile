@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+.PHONY: setup demo lint test docs lock
+
+setup: .venv/installed
+
+# PyTorch comes first and alone: as another package's dependency, pip may pick another build of it.
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $$(grep '^torch==' requirements.lock)
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[all,dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/earsmith demo
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Tests marked slow start clusters and kill jobs for minutes on end. They run in CI, one at a time.
+test: lint
+	$(BIN)/pytest -m "not slow" --numprocesses 2
+	$(if $(filter true,$(CI)),$(BIN)/pytest -m slow)
+
+docs: setup
+	$(BIN)/python docs/write_settings.py > docs/settings.md
+
+# Pins what .venv holds. A local label such as +cpu would tie the lock to one index.
+lock:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > requirements.lock

@@ -1,0 +1,101 @@
+"""Writing files so that a crash leaves either the old content or the new."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from earsmith.errors import UserError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the name `path` once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    """Delete a file if possible. NFS refuses while another client has it open: no matter."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Read the JSON header of a store, run or model, refusing foreign and newer ones.
+
+    The header holds `"format": "earsmith-<kind>"` and an integer `"version"`.
+    """
+    try:
+        header = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{path} cannot be read ({error}). Restore it from a copy, or make the {kind} again."
+        ) from error
+    if (
+        not isinstance(header, dict)
+        or header.get("format") != f"earsmith-{kind}"
+        or not isinstance(header.get("version"), int)
+    ):
+        raise UserError(f"{path} is not part of an earsmith {kind}. Name another folder.")
+    if header["version"] > newest:
+        raise UserError(
+            f"{path} has {kind} format {header['version']}, and this earsmith reads up to "
+            f"{newest}. Upgrade earsmith."
+        )
+    return header
+
+
+def spreadsheet_cell(text: str) -> str:
+    """Make text safe as one cell of a TSV file: one line, and never read as a formula."""
+    text = text.replace("\t", " ").replace("\r", " ").replace("\n", " ")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", '"')) else text
+
+
+def table_lines(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    """TSV, with the first row's keys as titles."""
+    for number, row in enumerate(rows):
+        if not number:
+            yield "\t".join(row)
+        yield "\t".join(
+            f"{cell:.4f}" if isinstance(cell, float) else spreadsheet_cell(str(cell))
+            for cell in row.values()
+        )
+
+
+def write_table(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, "".join(f"{line}\n" for line in table_lines(rows)))
+
+
+def check_table_place(path: Path, titles: str) -> None:
+    """Only an earlier table of the same kind may be replaced."""
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(titles)) in (b"", titles.encode()):
+                return
+    raise UserError(f"{path} exists, and holds something else. Give -o another name.")

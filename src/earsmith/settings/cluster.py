@@ -1,0 +1,128 @@
+"""Where a run is submitted, and with which resources. A site's profile is a TOML file of these."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, StringConstraints
+
+from earsmith.errors import UserError
+from earsmith.settings.loading import read_toml, validated
+from earsmith.settings.run import Seconds
+from earsmith.settings.section import Section
+
+Kind = Literal["slurm", "pbs", "openpbs", "torque", "kubeflow", "kubeflow-local"]
+# A core decodes about 1,000 s of mp3 a second, and a GPU can train on 3,000.
+CORES_A_GPU, MEGABYTES_A_GPU = 6, 24 * 1024
+CPU_NODE_CORES, MEGABYTES_A_CORE, LEAST_MEGABYTES = 4, 2 * 1024, 4 * 1024
+
+
+def megabytes_of(memory: str) -> int:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([mgt])i?b?", memory.strip().lower())
+    if not found or not float(found[1]):
+        raise ValueError("give an amount with its unit, such as 64G")
+    return math.ceil(float(found[1]) * {"m": 1, "g": 1 << 10, "t": 1 << 20}[found[2]])
+
+
+def _memory(text: str) -> str:
+    megabytes_of(text)
+    return text
+
+
+def _word(text: str) -> str:
+    if not re.fullmatch(r"[\w.,:@/+=-]+", text):
+        raise ValueError("a scheduler takes only letters, digits and .,:@/+=- here")
+    return text
+
+
+def _line(text: str) -> str:
+    if re.search(r"[\r\n\0]", text):
+        raise ValueError("it must be one line")
+    return text
+
+
+Word = Annotated[str, AfterValidator(_word)]
+Line = Annotated[str, AfterValidator(_line)]
+Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Cluster(Section):
+    scheduler: Kind
+    """pbs asks qstat whether it is OpenPBS or Torque."""
+    nodes: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Machines, or pods."""
+    gpus_per_node: NonNegativeInt = 0
+    """Each gets a rank."""
+    cpus_per_node: PositiveInt | None = None
+    """Default: 6 a GPU, or 4."""
+    memory: Annotated[str, AfterValidator(_memory)] | None = None
+    """On each node, such as 64G. Default: 24G a GPU, or 2G a core."""
+    time_limit: Seconds | None = None
+    """For each job, unless --time-limit is given. Default: Slurm's own, or 24h on PBS."""
+    partition: Word | None = None
+    """Slurm's partition."""
+    queue: Word | None = None
+    """PBS's queue."""
+    account: Word | None = None
+    """The account to charge."""
+    modules: list[Line] = Field(default_factory=list)
+    """Environment modules to load."""
+    environment: dict[Variable, str | int] = Field(default_factory=dict)
+    """Variables to set. Their values are taken as text."""
+    directives: list[Line] = Field(default_factory=list)
+    """More #SBATCH or #PBS lines, such as "--constraint=a100"."""
+    image: str | None = None
+    """An Apptainer image or sandbox; on Kubeflow, a container image."""
+    binds: list[Line] = Field(default_factory=list)
+    """More folders for Apptainer to bind, each PATH or PATH:PATH_INSIDE."""
+    python: str | None = None
+    """The interpreter. Default: python3 in an image, and else the one that submits."""
+    volume: Word = "earsmith"
+    """Kubeflow: the PersistentVolumeClaim that holds corpora and runs."""
+    mount: Annotated[str, StringConstraints(pattern="^/")] = "/mnt/earsmith"
+    """Kubeflow: where the pods see that volume."""
+    namespace: Word | None = None
+    """Kubeflow: default, the context's."""
+    context: str | None = None
+    """Kubeflow: the kubeconfig's context. Default: its current one."""
+    runtime: Word = "torch-distributed"
+    """Kubeflow: the training runtime."""
+
+    @property
+    def cores(self) -> int:
+        return self.cpus_per_node or CORES_A_GPU * self.gpus_per_node or CPU_NODE_CORES
+
+    @property
+    def megabytes(self) -> int:
+        if self.memory:
+            return megabytes_of(self.memory)
+        return MEGABYTES_A_GPU * self.gpus_per_node or max(
+            MEGABYTES_A_CORE * self.cores, LEAST_MEGABYTES
+        )
+
+
+def cluster_named(on: str, flags: Mapping[str, Any]) -> Cluster:
+    """`on` is a scheduler, a profile's file, or the name of one in the user's configuration."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    if on in get_args(Kind):
+        return validated(Cluster, {"scheduler": on, **given})
+    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    named = home / "earsmith" / f"{on}.toml"
+    for path in (Path(on), Path(f"{on}.toml"), named):
+        if path.is_file():
+            profile = read_toml(path)
+            if "scheduler" not in profile:
+                raise UserError(
+                    f'{path} names no scheduler. Add a line such as: scheduler = "slurm"'
+                )
+            try:
+                return validated(Cluster, profile | given)
+            except UserError as error:
+                raise UserError(f"{path}: {error}") from None
+    raise UserError(
+        f"--on {on} is no scheduler and no profile. Give slurm, pbs or kubeflow, or a TOML file, "
+        f"or write the profile to {named}."
+    )

@@ -1,0 +1,54 @@
+"""The settings that decide what a store holds."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from earsmith.settings.section import Section
+
+Storage = Literal["compact", "flac", "wav"]
+
+
+@dataclass(frozen=True)
+class Limit:
+    amount: float
+    unit: Literal["fraction", "seconds", "clips"]
+
+    @classmethod
+    def parse(cls, text: str) -> "Limit":
+        found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?|\.\d+) ?(%|h|m|min|s|)", text.strip().lower())
+        amount, unit = (float(found[1]), found[2]) if found else (0.0, "")
+        if amount <= 0 or (unit == "%" and amount > 100) or (not unit and amount % 1):
+            raise ValueError("give a share such as 3%, a length such as 10h, or a number of clips")
+        if unit == "%":
+            return cls(amount / 100, "fraction")
+        if unit:
+            return cls(amount * {"h": 3600, "m": 60, "s": 1}[unit[0]], "seconds")
+        return cls(amount, "clips")
+
+
+class DataSettings(Section):
+    language: str | None = None
+    """A code such as de or zh-CN, for case and numbers. Default: what the corpus says."""
+    limit: str | None = None
+    """A seeded subset: a share (3%), a length (10h) or a number of clips (1000)."""
+    exclude: str | None = None
+    """A file that names clips to leave out, one a line."""
+    storage: Storage = "compact"
+    """compact keeps compressed audio as it came; flac and wav are larger and decode faster."""
+    alphabet: Annotated[str, Field(min_length=1)] | None = None
+    """The only letters allowed. Others are folded, or their training clips rejected."""
+    replacements: dict[Annotated[str, Field(min_length=1)], str] = Field(default_factory=dict)
+    """Text to replace before normalising, such as { "%" = " prozent " }."""
+    all_validated: bool = False
+    """Common Voice: train on every validated clip whose speaker and sentence are not held out."""
+
+    @field_validator("limit", mode="before")
+    @classmethod
+    def _is_limit(cls, limit: object) -> str | None:
+        if limit is None:
+            return None
+        Limit.parse(str(limit))
+        return str(limit).strip().lower()

@@ -1,0 +1,116 @@
+"""Settings from a TOML file and from `--set KEY=VALUE`, checked against their types."""
+
+import codecs
+import difflib
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from earsmith.errors import UserError
+
+Tables = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+MAX_FILE_BYTES = 1_000_000
+
+
+def asked_settings(
+    config: str | Path | None, settings: Mapping[str, Any] | None, flags: Mapping[str, Any]
+) -> Tables:
+    """The user's own settings as nested tables. Flags beat `settings`, which beat the file."""
+    tables = read_toml(Path(config)) if config else {}
+    given = {key: value for key, value in flags.items() if value is not None}
+    for key, value in [*(settings or {}).items(), *given.items()]:
+        # What follows data.replacements is the user's text, dots and all.
+        for part in reversed(key.split(".", 2)):
+            value = {part: value}
+        tables = merged(tables, value)
+    return tables
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """A value is TOML if it reads as such, and text otherwise."""
+    settings = {}
+    for assignment in assignments:
+        key, sign, text = assignment.partition("=")
+        if not sign or not key.strip():
+            raise UserError(f"--set {assignment} has no value. Write it as KEY=VALUE.")
+        try:
+            settings[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            settings[key.strip()] = text
+    return settings
+
+
+def read_toml(path: Path) -> Tables:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError("it is over 1 MB")
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not a TOML file of settings: {error}. Mend it.") from error
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Tables:
+    tables = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, Mapping) and isinstance(tables.get(key), Mapping)
+        tables[key] = merged(tables[key], value) if both else value
+    return tables
+
+
+def flattened(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"batch": {"seconds": 20}}` as `{"batch.seconds": 20}`."""
+    return {
+        key if name is None else f"{key}.{name}": value
+        for key, table in tables.items()
+        for name, value in (table.items() if isinstance(table, Mapping) else [(None, table)])
+    }
+
+
+def validated(kind: type[Model], values: object, table: str = "") -> Model:
+    """`table` is where `kind` sits among all settings, for the message."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    key = ".".join(map(str, filter(None, (table, *error["loc"]))))
+    if error["type"] == "extra_forbidden":
+        if isinstance(error["input"], dict) and error["input"]:
+            key += f".{next(iter(error['input']))}"
+        raise UserError(f"There is no setting {key}. {_suggestion(key, list(_keys(kind, table)))}")
+    cause = error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
+    if isinstance(error["input"], dict):
+        raise UserError(f"The settings under [{key}] do not fit: {cause}.")
+    if error["type"] in ("model_type", "dict_type"):
+        raise UserError(f"{key} is a table of settings. Give one of its keys, as {key}.KEY=VALUE.")
+    raise UserError(f"The setting {key} cannot be {error['input']!r}: {cause}.")
+
+
+def _keys(kind: type[BaseModel], table: str) -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        key = f"{table}.{name}" if table else name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _keys(field.annotation, key)
+        else:
+            yield key
+
+
+def _suggestion(key: str, keys: list[str]) -> str:
+    def likeness(other: str) -> float:
+        whole = difflib.SequenceMatcher(None, key, other).ratio()
+        ends = difflib.SequenceMatcher(None, key.split(".")[-1], other.split(".")[-1]).ratio()
+        return whole + ends
+
+    return f"Did you mean {max(keys, key=likeness)}? docs/settings.md lists them all."

@@ -1,0 +1,1 @@
+"""One module a corpus layout, each yielding utterances."""

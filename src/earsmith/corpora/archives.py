@@ -1,0 +1,271 @@
+"""Zip and tar archives as trees. Nothing is unpacked, so no member's name is ever written to."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import posixpath
+import shutil
+import stat
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+from earsmith.console import Progress, size
+from earsmith.corpora.labels import NOISE_FOLDER
+from earsmith.corpora.trees import Children, Facts, Tree, is_audio
+from earsmith.errors import UserError
+
+# Speech compresses about 2 times, and a corpus of digital silence perhaps 50.
+MAX_EXPANSION = 200
+EXPANSION_ALLOWANCE_BYTES = 256_000_000
+MAX_MEMBERS = 20_000_000
+_MAX_HEADER_BYTES = 1 << 20
+_TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".json", ".jsonl", ".scp", ".parquet", ".lab")
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_DAMAGE = (
+    EOFError,
+    zlib.error,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
+
+
+def open_archive(path: Path, scratch: Path) -> Tree | None:
+    """None if the file is no archive. The tables of a compressed tar wait in `scratch`."""
+    with path.open("rb") as file:
+        head = file.read(512)
+    decompress = next((d for magic, d in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+    with _intact(path):
+        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return _Zip(path)
+        if decompress or head[257:262] == b"ustar" or path.suffix == ".tar":
+            return _Tar(path, decompress, scratch)
+    return None
+
+
+@contextmanager
+def _intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        raise UserError(
+            f"{path} is cut short, damaged, or not a tar or zip archive ({error}). "
+            "Download it again, or name the folder that holds the corpus."
+        ) from error
+
+
+class _Archive(Tree):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._sizes: dict[str, int] = {}
+        self._folders: dict[str, Children] = {"/": Children([], [])}
+        self._room = MAX_EXPANSION * path.stat().st_size + EXPANSION_ALLOWANCE_BYTES
+
+    def _add(self, member: str, byte_count: int) -> str:
+        name = _rooted(member)
+        self._room -= byte_count
+        if self._room < 0 or len(self._sizes) >= MAX_MEMBERS or name.count("/") > 100:
+            raise UserError(
+                f"{self.path} expands to more than {MAX_EXPANSION} times its size, "
+                f"{MAX_MEMBERS:,} files or 100 levels, at {member[:200]} ({size(byte_count)}). "
+                "No speech corpus does. If you trust it, unpack it and name the folder."
+            )
+        if name not in self._sizes:
+            folder, base = posixpath.split(name)
+            self._folder(folder).files.append(base)
+        self._sizes[name] = byte_count
+        return name
+
+    def _folder(self, name: str) -> Children:
+        if name not in self._folders:
+            parent, base = posixpath.split(name)
+            self._folder(parent).folders.append(base)
+            self._folders[name] = Children([], [])
+        return self._folders[name]
+
+    def _list(self, folder: str) -> Children:
+        return self._folders.get(folder, Children([], []))
+
+    def facts(self, name: str) -> Facts | None:
+        return Facts(self._sizes[name]) if name in self._sizes else None
+
+
+class _Zip(_Archive):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._zip = zipfile.ZipFile(path)
+        self._members = {
+            self._add(_zip_name(member), member.file_size): member
+            for member in self._zip.infolist()
+            if not member.is_dir() and not stat.S_ISLNK(member.external_attr >> 16)
+        }
+
+    def open(self, name: str) -> IO[bytes]:
+        try:
+            with _intact(self.path):
+                member = self._members[name]
+                if member.file_size > EXPANSION_ALLOWANCE_BYTES:
+                    return self._zip.open(member)
+                return io.BytesIO(self._zip.read(member))
+        except (RuntimeError, NotImplementedError) as error:
+            raise UserError(
+                f"{self.place(name)} is encrypted, or compressed in a way that Python cannot "
+                "read. Unpack the archive and name the folder."
+            ) from error
+
+    def close(self) -> None:
+        self._zip.close()
+
+
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, tar: tarfile.TarFile) -> Any:
+        # tarfile reads a long name or a PAX header into memory, whatever size it claims.
+        if self.type not in tarfile.REGULAR_TYPES and self.size > _MAX_HEADER_BYTES:
+            raise tarfile.ReadError("a header is too large")
+        return super()._proc_member(tar)  # type: ignore[misc]
+
+
+class _Tar(_Archive):
+    """One pass notes every member. If the tar is compressed, it also sets the tables aside."""
+
+    def __init__(
+        self, path: Path, decompress: Callable[[IO[bytes]], Any] | None, scratch: Path
+    ) -> None:
+        super().__init__(path)
+        self._decompress, self.seekable = decompress, decompress is None
+        self._file: IO[bytes] = (
+            tempfile.TemporaryFile(dir=scratch) if decompress else path.open("rb")  # noqa: SIM115
+        )
+        self._offsets: dict[str, int] = {}  # In the archive's own order, for `stream`.
+        self._readable: dict[str, int] = {} if decompress else self._offsets
+        try:
+            self._index()
+        except BaseException:
+            self.close()
+            raise
+
+    def _index(self) -> None:
+        megabytes = 0
+        with (
+            self.path.open("rb") as raw,
+            Progress(f"Listing {self.path.name}", self.path.stat().st_size // 10**6, "MB") as bar,
+        ):
+            plain = self._decompress(raw) if self._decompress else raw
+            tar = tarfile.TarFile(fileobj=plain, tarinfo=_Member, errors="backslashreplace")
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
+                if member.isreg() and not member.issparse():
+                    name = self._add(member.name, member.size)
+                    self._offsets[name] = member.offset_data
+                    if self._decompress and _is_needed_early(name):
+                        self._readable[name] = self._file.tell()
+                        shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), self._file)
+                elif member.islnk() or member.issym():
+                    self._link(member)
+                else:
+                    self._room -= member.size
+                bar.advance(raw.tell() // 10**6 - megabytes)
+                megabytes = raw.tell() // 10**6
+            # tarfile takes a cut between two members for the end, which is really two empty blocks.
+            rest = plain.read(_MAX_HEADER_BYTES)
+            if len(rest) < tarfile.BLOCKSIZE or rest.strip(b"\0"):
+                raise tarfile.ReadError("it does not end as a tar does")
+        self._file.flush()
+
+    def _link(self, member: tarfile.TarInfo) -> None:
+        """A link is followed only to an earlier member, never out of the archive."""
+        start = posixpath.dirname(member.name) if member.issym() else ""
+        target = _rooted(posixpath.join(start, member.linkname))
+        if target in self._offsets:
+            name = self._add(member.name, self._sizes[target])
+            for offsets in (self._offsets, self._readable):
+                if target in offsets:
+                    offsets[name] = offsets[target]
+
+    def open(self, name: str) -> IO[bytes]:
+        if name not in self._readable:
+            return io.BytesIO(next(self.stream([name]))[1])
+        return io.BufferedReader(_Span(self._file, self._readable[name], self._sizes[name]))
+
+    def stream(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        with _intact(self.path), self.path.open("rb") as raw:
+            plain = self._decompress(raw) if self._decompress else raw
+            offset, data = -1, b""
+            for name in sorted(names, key=self._offsets.__getitem__):
+                if self._offsets[name] != offset:
+                    offset = plain.seek(self._offsets[name])
+                    data = plain.read(self._sizes[name])
+                yield name, data
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _Span(io.RawIOBase):
+    """A part of a file. Several may be read at once, from any thread."""
+
+    def __init__(self, file: IO[bytes], start: int, length: int) -> None:
+        self._descriptor, self._start, self._length, self._at = file.fileno(), start, length, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max((0, self._at, self._length)[whence] + offset, 0)
+        return self._at
+
+    def readall(self) -> bytes:
+        return self._take(self._length)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, count: int) -> bytes:
+        count = max(min(count, self._length - self._at), 0)
+        data = os.pread(self._descriptor, count, self._start + self._at)
+        self._at += len(data)
+        return data
+
+
+def _rooted(member: str) -> str:
+    return posixpath.normpath("/" + member.replace("\\", "/").lstrip("/"))
+
+
+def _is_needed_early(name: str) -> bool:
+    """Tables, and the few noise files, which would otherwise cost a pass of their own."""
+    if f"/{NOISE_FOLDER}/" in name:
+        return True
+    base = posixpath.basename(name).lower()
+    return not is_audio(base) and (base.endswith(_TABLE_SUFFIXES) or "." not in base)
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without saying so."""
+    try:
+        return (
+            member.filename
+            if member.flag_bits & 0x800
+            else member.filename.encode("cp437").decode()
+        )
+    except UnicodeError:
+        return member.filename

@@ -1,0 +1,41 @@
+"""LibriSpeech: SUBSET/SPEAKER/CHAPTER/, with a .trans.txt file in each chapter."""
+
+import posixpath
+from collections.abc import Iterator
+
+from earsmith.corpora.lines import read_lines
+from earsmith.corpora.trees import Tree
+from earsmith.corpora.utterance import Corpus, Utterance, split_of_folder
+
+
+def read(tree: Tree, folder: str) -> Corpus | None:
+    if not _has_transcripts(tree, folder, 3):
+        return None
+    return Corpus("LibriSpeech", _utterances(tree, folder), language="en", licence="CC-BY-4.0")
+
+
+def _has_transcripts(tree: Tree, folder: str, depth: int) -> bool:
+    folders, files = tree.children(folder)
+    if any(name.lower().endswith(".trans.txt") for name in files):
+        return True
+    likely = [name for name in folders if name.isdigit() or depth == 3][:8] if depth else []
+    return any(_has_transcripts(tree, posixpath.join(folder, name), depth - 1) for name in likely)
+
+
+def _utterances(tree: Tree, root: str) -> Iterator[Utterance]:
+    for folder, files in tree.walk(root, 3):
+        subset = posixpath.dirname(posixpath.dirname(folder))
+        for name in files:
+            if not name.lower().endswith(".trans.txt"):
+                continue
+            for _, line in read_lines(tree, posixpath.join(folder, name)):
+                if words := line.split(maxsplit=1):
+                    stem = posixpath.join(folder, words[0])
+                    audio = tree.find(f"{stem}.flac") or tree.find(stem)
+                    yield Utterance(
+                        path=posixpath.relpath(audio or f"{stem}.flac", root),
+                        audio=audio,
+                        text="".join(words[1:]),
+                        split=split_of_folder(subset),
+                        speaker=words[0].partition("-")[0],
+                    )

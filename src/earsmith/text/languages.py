@@ -1,0 +1,82 @@
+"""Facts about languages: their codes, their own letters, and how they write numbers."""
+
+import re
+import string
+
+from earsmith.errors import UserError
+
+UNKNOWN = "und"
+
+_SYNONYMS = (
+    "ar ara arabic|ca cat catalan|cs ces cze czech|da dan danish|de deu ger german deutsch|"
+    "el ell greek|en eng english|es spa spanish|fa fas persian|fi fin finnish|fr fra fre french|"
+    "he heb hebrew|hi hin hindi|hu hun hungarian|it ita italian|ja jpn japanese|ko kor korean|"
+    "nl nld dutch|no nb nor norwegian|pl pol polish|pt por portuguese|ro ron romanian|"
+    "ru rus russian|sv swe swedish|th tha thai|tr tur turkish|uk ukr ukrainian|"
+    "vi vie vietnamese|zh cmn zho chinese"
+)
+_CODES = {name: group.split()[0] for group in _SYNONYMS.split("|") for name in group.split()}
+
+DOTLESS_I = frozenset({"az", "crh", "gag", "tr"})
+_DECIMAL_POINT = frozenset(
+    "am ar cy en fa fil ga he hi ja km ko ms mt my ne sw ta th yue zh zu".split()  # noqa: SIM905
+)
+
+# Beyond a to z. A language that is not listed keeps every letter of its main script.
+_LATIN = {
+    "af": "áäèéêëíîïóôöúûüý",
+    "az": "çəğıöşü",
+    "ca": "àçèéíïòóúü·",
+    "cs": "áčďéěíňóřšťúůýž",
+    "da": "åæéø",
+    "de": "äöüß",
+    "en": "",
+    "eo": "ĉĝĥĵŝŭ",
+    "es": "áéíñóúü",
+    "et": "äõöüšž",
+    "eu": "çñü",
+    "fi": "äåöšž",
+    "fr": "àâæçèéêëîïôœùûüÿ",
+    "ga": "áéíóú",
+    "gl": "áéíïñóúü",
+    "hr": "čćđšž",
+    "hu": "áéíóöőúüű",
+    "id": "",
+    "is": "áæðéíóöúýþ",
+    "it": "àèéìíîòóùú",
+    "lt": "ąčęėįšųūž",
+    "lv": "āčēģīķļņšūž",
+    "nl": "áäèéêëíïóöúü",
+    "no": "àåæèéêòóôø",
+    "pl": "ąćęłńóśźż",
+    "pt": "áàâãçéêíóôõúü",
+    "ro": "ăâîșțşţ",
+    "rw": "",
+    "sk": "áäčďéíĺľňóôŕšťúýž",
+    "sl": "čšž",
+    "sv": "àäåéö",
+    "sw": "",
+    "tr": "âçğıîöşûü",
+}
+
+
+def language_code(name: str) -> str:
+    """`de`, `DE`, `deu` and `German` are all `de`; a region stays, as in `zh-CN`."""
+    first, *rest = re.split("[-_]", name.strip())
+    first = _CODES.get(first.lower(), first.lower())
+    if not re.fullmatch("[a-z]{2,3}", first) or not all(map(str.isalnum, rest)):
+        raise UserError(f"{name!r} is not a language code. Give one such as de, es or zh-CN.")
+    return "-".join([first, *(part.upper() if len(part) == 2 else part for part in rest)])
+
+
+def base_of(language: str) -> str:
+    return language.partition("-")[0]
+
+
+def own_letters(language: str) -> frozenset[str] | None:
+    extra = _LATIN.get(base_of(language))
+    return None if extra is None else frozenset(string.ascii_lowercase + extra)
+
+
+def decimal_mark(language: str) -> str:
+    return "." if base_of(language) in _DECIMAL_POINT or language == "es-MX" else ","

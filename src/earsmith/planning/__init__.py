@@ -1,0 +1,1 @@
+"""Which clips are in which step, and on which rank."""

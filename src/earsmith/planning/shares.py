@@ -1,0 +1,35 @@
+"""Dividing a step among ranks and micro-batches. Neither changes which clips the step holds."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.planning.epoch import Selection
+
+# Padding that costs about as much as one more forward pass's fixed overhead.
+_SPARE_SECONDS = 2.0
+_SPARE_FRACTION = 0.05
+
+
+def share_of(step: Selection, rank: int, ranks: int) -> Selection:
+    """A run of neighbours in length with an equal part of the audio. It may be empty."""
+    middles = np.cumsum(step.samples) - step.samples / 2
+    owners = (middles * ranks / step.samples.sum()).astype(np.int64)
+    if len(step) <= ranks:
+        owners = np.arange(len(step))
+    return step[np.flatnonzero(owners == rank)]
+
+
+def micro_batches(samples: NDArray[np.int64], padded_seconds: float) -> list[slice]:
+    """Cut clips, longest first, into batches that fit `padded_seconds` and waste little."""
+    lengths = samples.tolist()
+    budget = padded_seconds * SAMPLE_RATE
+    batches, start, padding = [], 0, 0
+    for end, length in enumerate(lengths):
+        padded = lengths[start] * (end - start + 1)
+        padding += lengths[start] - length
+        wasteful = padding > _SPARE_SECONDS * SAMPLE_RATE + _SPARE_FRACTION * padded
+        if end > start and (padded > budget or wasteful):
+            batches.append(slice(start, end))
+            start, padding = end, 0
+    return [*batches, slice(start, len(lengths))] if lengths else []

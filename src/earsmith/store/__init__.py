@@ -1,0 +1,1 @@
+"""Audit, pack, index and read a prepared corpus."""

@@ -1,0 +1,32 @@
+"""A copy of a store on a node's own disk, for file systems that are slow at small reads."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from earsmith.console import note, warn
+
+
+@contextmanager
+def staged(store: Path, disk: str) -> Iterator[Path]:
+    """`disk` may hold variables such as $TMPDIR. If the copy fails, the store is read in place."""
+    with ExitStack() as stack:
+        try:
+            scratch = tempfile.TemporaryDirectory(
+                prefix="earsmith-", dir=os.path.expandvars(disk), ignore_cleanup_errors=True
+            )
+            copy = Path(stack.enter_context(scratch))
+            files = [path for path in store.iterdir() if path.is_file()]
+            if sum(path.stat().st_size for path in files) > shutil.disk_usage(copy).free:
+                raise OSError("it has too little room")
+            note(f"Copying the store to {copy}")
+            for path in files:
+                shutil.copyfile(path, copy / path.name)
+        except OSError as error:
+            warn(f"The store is read in place, since it cannot be copied to {disk}: {error}.")
+            stack.close()
+            copy = store
+        yield copy

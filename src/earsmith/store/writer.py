@@ -1,0 +1,166 @@
+"""Turning a listing into a store: one decoding pass, then the index. The header comes last."""
+
+import shutil
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from earsmith.audio.decode import AudioError, decode
+from earsmith.console import Progress, note, size, warn
+from earsmith.errors import UserError
+from earsmith.files import remove, replacing, spreadsheet_cell, write_json
+from earsmith.settings.data import Storage
+from earsmith.store.audit import findings
+from earsmith.store.examine import MAX_CLIP_BYTES, MAX_CLIP_SECONDS, Outcome, encoded
+from earsmith.store.fetch import examined
+from earsmith.store.listing import Listing, strings
+from earsmith.store.reader import HEADER, INDEX, REJECTED, STORE_VERSION
+from earsmith.store.shards import JOURNAL, ShardWriter, shard_name
+from earsmith.store.splits import clip_keys
+
+_INDEX_COLUMNS = (
+    *("path", "split", "text", "speaker", "samples", "raw_text", "start", "age", "gender"),
+    *("accent", "source", "shard", "offset", "size", "digest", "key"),
+)
+_FIXES = {
+    "missing-audio": "Check that the audio lies where the table says.",
+    "empty-text": "Check that the transcripts are in the column or the files that are read.",
+    "foreign-letters": "Check data.alphabet.",
+}
+
+
+def check_disk(folder: Path, needed_bytes: float) -> None:
+    free = shutil.disk_usage(folder).free
+    note(f"The store needs about {size(needed_bytes)} of disk; {size(free)} is free.")
+    if needed_bytes * 1.05 > free:
+        raise UserError(
+            f"{folder} needs about {size(needed_bytes)}, and its disk has {size(free)} free. "
+            "Free some space, give -o a folder on another disk, or take a part with --limit."
+        )
+
+
+def check_some_are_usable(listing: Listing) -> None:
+    if not listing.usable.any():
+        reason, count = Counter(listing.values("reason")).most_common(1)[0]
+        first = listing.table.filter(pc.equal(listing.table["reason"], reason)).slice(0, 1)
+        row = first.to_pylist()[0]
+        raise UserError(
+            f"No clip of {listing.sources[row['source']].tree.path} is usable. The commonest "
+            f"reason is {reason} ({count:,} of {len(listing):,} rows), as in {row['path']}: "
+            f"{row['detail']}. {_FIXES.get(reason, 'Mend those rows, or name another corpus.')}"
+        )
+
+
+def write_store(
+    folder: Path,
+    listing: Listing,
+    storage: Storage,
+    stored_bytes: NDArray[np.float64],
+    header: dict[str, Any],
+) -> None:
+    with closing(ShardWriter(folder, len(listing))) as shards:
+        if shards.done.any():
+            note(f"Continuing: {shards.done.sum():,} clips are already done.")
+        check_disk(folder, stored_bytes[~shards.done].sum())
+        _pack(listing, shards, storage)
+        shard_bytes = shards.finish()
+    listing = _with_outcomes(listing, shards)
+    if not listing.usable.any():
+        for name in (JOURNAL, shard_name(0)):
+            remove(folder / name)
+        check_some_are_usable(listing)
+    index = listing.only(listing.usable).table.select(_INDEX_COLUMNS)
+    with replacing(folder / INDEX) as partial:
+        pq.write_table(index, partial, compression="zstd")
+    header = {
+        "format": "earsmith-store",
+        "version": STORE_VERSION,
+        **header,
+        "task": listing.task,
+        "language": listing.normaliser.language,
+        "normaliser": listing.normaliser.to_dict(),
+        "shard_bytes": shard_bytes,
+        "noise": _write_noise(folder, listing),
+        "rejected": _write_rejected(folder / REJECTED, listing),
+        "findings": findings(index, listing.task == "transcription"),
+    }
+    write_json(folder / HEADER, header)
+    remove(folder / JOURNAL)
+
+
+def _pack(listing: Listing, shards: ShardWriter, storage: Storage) -> None:
+    rows, train = np.flatnonzero(listing.usable & ~shards.done), listing.within("train")
+    held_out = set(shards.columns["digest"][shards.done & ~train].tolist())
+    with Progress("Decoding", len(rows)) as bar, closing(examined(listing, rows, storage)) as all_:
+        for outcome in all_:
+            if not train[outcome.row]:
+                _check_length(listing, outcome)
+                held_out.add(outcome.digest)
+            elif not outcome.reason and outcome.digest in held_out:
+                outcome = outcome._replace(data=b"")  # `_with_outcomes` names the original.
+            shards.add(outcome)
+            bar.advance()
+
+
+def _check_length(listing: Listing, outcome: Outcome) -> None:
+    """Dropping a dev or test clip for its length would change the scores unnoticed."""
+    if outcome.reason == "audio-too-long":
+        row = listing.table.slice(outcome.row, 1).to_pylist()[0]
+        raise UserError(
+            f"{row['path']} ({row['split']}) is past the limit for a clip, "
+            f"{MAX_CLIP_SECONDS // 60} minutes or {size(MAX_CLIP_BYTES)}. Give the table start and "
+            "end columns that cut it up, or leave it out with --exclude."
+        )
+
+
+def _with_outcomes(listing: Listing, shards: ShardWriter) -> Listing:
+    verdicts = dict(shards.rejections)
+    digests, train = shards.columns["digest"], listing.within("train")
+    held_out = np.flatnonzero(~train & (shards.columns["samples"] > 0))
+    originals = dict(zip(digests[held_out].tolist(), held_out.tolist(), strict=True))
+    for row in np.flatnonzero(train & np.isin(digests, digests[held_out])).tolist():
+        original = listing.table["path"][originals[digests[row]]].as_py()
+        verdicts[row] = ("in-held-out-split", f"same audio as {original}")
+    reasons, details = (
+        strings(verdicts[row][part] if row in verdicts else None for row in range(len(listing)))
+        for part in (0, 1)
+    )
+    listing = listing.rejecting(reasons.is_valid(), reasons, details)
+    for name, values in {**shards.columns, "key": clip_keys(listing)}.items():
+        listing = listing.setting(name, pa.array(values))
+    return listing
+
+
+def _write_rejected(path: Path, listing: Listing) -> dict[str, dict[str, int]]:
+    """Returns the counts by split and reason."""
+    rejected, columns = listing.only(~listing.usable), ("path", "split", "reason", "detail")
+    counts: dict[str, Counter[str]] = {}
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        print(*columns, sep="\t", file=file)
+        for row in zip(*map(rejected.values, columns), strict=True):
+            print(*map(spreadsheet_cell, row), sep="\t", file=file)
+            counts.setdefault(row[1], Counter())[row[2]] += 1
+    return {split: dict(reasons) for split, reasons in counts.items()}
+
+
+def _write_noise(folder: Path, listing: Listing) -> list[str]:
+    names: list[str] = []
+    for source in listing.sources:
+        for name in source.corpus.noise:
+            try:
+                with source.tree.open(name) as file:
+                    flac = encoded(decode(file.read(MAX_CLIP_BYTES)), "flac")
+            except AudioError as error:
+                warn(f"The noise file {source.tree.place(name)} is left out: {error}.")
+                continue
+            names.append(f"noise-{len(names):03d}.flac")
+            with replacing(folder / names[-1]) as partial:
+                partial.write_bytes(flac)
+    return names

@@ -1,0 +1,1 @@
+"""Spectral features and augmentation, batched on the training device."""

@@ -1,0 +1,103 @@
+"""Log-mel features of a padded batch.
+
+Speed perturbation resamples nothing here. Playing a clip faster moves its frames closer together
+and scales its frequencies, so each clip gets its own hop and its own mel filters instead.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.features.augment import Augmentation
+from earsmith.features.masks import bounded, mean_over_time, standardise, valid_mask
+from earsmith.features.spectra import power_spectra
+
+# Relative to the clip's mean energy, so that gain, digital silence and the empty bands that a
+# codec leaves do not change the features.
+_ENERGY_FLOOR = 1e-5
+_USUAL_MEAN, _USUAL_DEVIATION = -5.0, 3.0
+
+
+class LogMel(nn.Module):
+    window: Tensor
+    filters: Tensor
+
+    def __init__(
+        self,
+        bins: int = 80,
+        window: int = 400,
+        hop: int = 160,
+        fft: int = 512,
+        *,
+        by_bin: bool = True,
+    ) -> None:
+        """`by_bin` standardises each bin. That erases much of a short phrase."""
+        super().__init__()
+        self.by_bin = by_bin
+        self.bins, self.hop, self.fft = bins, hop, fft
+        margin = (fft - window) // 2
+        hann = functional.pad(torch.hann_window(window), (margin, fft - window - margin))
+        self.register_buffer("window", hann, persistent=False)
+        self.register_buffer("filters", self._filters(None)[0], persistent=False)
+
+    def frames(self, samples: Tensor) -> Tensor:
+        return samples // self.hop + 1
+
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        """(clips, samples) to (clips, frames, bins), standardised in each clip, zero on padding."""
+        with torch.autocast(audio.device.type, enabled=False):
+            log_mel, valid = self.log_energies(audio, samples, augmentation)
+            if self.by_bin:
+                features = standardise(log_mel, valid, 1e-2)
+            else:
+                # The mean of the logarithms would follow how much silence a clip holds.
+                level = mean_over_time(log_mel.exp().mean(2, keepdim=True), valid).log()
+                level = level + augmentation.level_errors() if augmentation else level
+                features = (log_mel - (level + _USUAL_MEAN)) * (valid[..., None] / _USUAL_DEVIATION)
+            return augmentation.mask(features, valid.sum(1)) if augmentation else features
+
+    def log_energies(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None
+    ) -> tuple[Tensor, Tensor]:
+        """The raw (clips, frames, bins) features, and their (clips, frames) mask."""
+        frames = self.frames(samples)
+        if torch.compiler.is_exporting():
+            mel = self._by_convolution(audio)
+            valid = valid_mask(frames, mel.shape[1], audio.device)
+        else:
+            valid = valid_mask(frames, bounded(int(frames.max()), audio.device), audio.device)
+            mel = self._by_fft(audio, valid, augmentation)
+        floor = _ENERGY_FLOOR * mean_over_time(mel.mean(2, keepdim=True), valid) + 1e-12
+        return torch.log(mel + floor), valid
+
+    def _by_convolution(self, audio: Tensor) -> Tensor:
+        """Every runtime has a fast convolution, and int8 leaves it alone."""
+        angles = np.outer(np.arange(self.fft // 2 + 1), np.arange(self.fft)) * 2 * np.pi / self.fft
+        waves = torch.from_numpy(np.concatenate([np.cos(angles), np.sin(angles)]).astype("f4"))
+        padded = functional.pad(audio, (self.fft // 2, self.fft - self.fft // 2))[:, None]
+        parts = functional.conv1d(padded, (waves * self.window)[:, None], stride=self.hop)
+        return functional.conv1d(parts * parts, self.filters.T.repeat(1, 2)[..., None]).mT
+
+    def _by_fft(self, audio: Tensor, valid: Tensor, augmentation: Augmentation | None) -> Tensor:
+        count = valid.shape[1]
+        if augmentation is None:
+            centres = torch.arange(count, device=audio.device).repeat(len(audio), 1) * self.hop
+            return power_spectra(audio, centres, self.window) @ self.filters
+        centres = (augmentation.source_frames(count, valid.sum(1)) * self.hop).long()
+        return power_spectra(audio, centres, self.window) @ self._filters(augmentation)
+
+    def _filters(self, augmentation: Augmentation | None) -> Tensor:
+        """(clips, fft bins, mel bins): triangles on the mel scale, over each clip's frequencies."""
+        scales = augmentation.frequency_scales() if augmentation else torch.ones(1)
+        hertz = torch.linspace(0, SAMPLE_RATE / 2, self.fft // 2 + 1, device=scales.device)
+        places = torch.log1p(hertz * scales[:, None] / 700) / math.log1p(SAMPLE_RATE / 2 / 700)
+        places = augmentation.swayed(places) if augmentation else places
+        centres = torch.arange(1, self.bins + 1, device=scales.device)
+        filters = ((places * (self.bins + 1))[..., None] - centres).abs_().neg_().add_(1).relu_()
+        if augmentation:
+            filters *= augmentation.gains(centres[None] / self.bins)[:, None]
+        return filters

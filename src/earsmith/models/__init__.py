@@ -1,0 +1,1 @@
+"""One module an architecture, behind one small interface."""

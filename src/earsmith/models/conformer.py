@@ -1,0 +1,214 @@
+"""Conformer-CTC (Gulati et al. 2020), from 1M to 120M parameters.
+
+It departs from the paper three times. Positions are rotary, which lets attention use the fused
+kernels. The convolution module has layer norm for batch norm, so no clip's output depends on its
+batch. And the norm that ends each block comes only once, at the top, while each module starts with
+a small output: the network begins near the identity, and leaves CTC's all-blank start sooner.
+"""
+
+from itertools import compress
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from earsmith.features.augment import Augmentation
+from earsmith.features.masks import valid_mask
+from earsmith.features.mel import LogMel
+from earsmith.models.fused.conformer import encode
+from earsmith.models.fused.rows import Rows, linear, suits
+from earsmith.models.interface import Network
+from earsmith.models.layers import (
+    DepthwiseConv,
+    Dropout,
+    SelfAttention,
+    StackedFrames,
+    ctc_head,
+    feed_forward,
+    rotary_angles,
+)
+from earsmith.settings.recipe import Probability
+from earsmith.settings.section import Section
+from earsmith.text.vocabulary import Vocabulary
+
+
+class ConformerOptions(Section):
+    width: PositiveInt = 112
+    """Channels."""
+    layers: PositiveInt = 4
+    """Blocks."""
+    heads: PositiveInt = 4
+    """Attention heads."""
+    expansion: PositiveInt = 4
+    """The feed-forward modules are this many times as wide."""
+    kernel: PositiveInt = 15
+    """Frames that the convolution module sees."""
+    bins: PositiveInt = 80
+    """Mel bins."""
+    by_bin: bool = True
+    """Standardise each mel bin within a clip. Otherwise only the clip's loudness is removed."""
+    stride: Literal[2, 4, 6, 8] = 4
+    """Feature frames of 10 ms to one output frame."""
+    channels: int = 0
+    """Channels of the subsampling convolutions; with 0, frames are only stacked and projected."""
+    dropout: Probability = 0.1
+    """On the output of each module."""
+    intermediate_loss: Probability = 0.3
+    """The weight of a second CTC loss, half way up (Lee and Watanabe 2021)."""
+    layerdrop: Probability = 0.0
+    """The chance that a step skips a layer."""
+    gradient_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> "ConformerOptions":
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be a multiple of twice the heads")
+        if self.kernel % 2 == 0:
+            raise ValueError("kernel must be odd")
+        if self.channels < 0:
+            raise ValueError("channels must not be negative")
+        return self
+
+
+class Conformer(Network):
+    perturbs_speed = True
+
+    def __init__(self, options: ConformerOptions, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.options = options
+        self.features = LogMel(options.bins, by_bin=options.by_bin)
+        self.frame_samples = self.features.hop * options.stride
+        self.subsampling = (
+            _Convolved(options)
+            if options.channels
+            else StackedFrames(options.bins, options.width, options.stride)
+        )
+        self.dropout = Dropout(options.dropout)
+        self.blocks = nn.ModuleList(_Block(options) for _ in range(options.layers))
+        self.norm = nn.LayerNorm(options.width)
+        self.head = ctc_head(options.width, len(vocabulary))
+
+    def frames(self, samples: Tensor) -> Tensor:
+        return (self.features.frames(samples) - 1) // self.options.stride + 1
+
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        logits: Tensor = self.head(self.norm(self._encode(audio, samples, augmentation)[1]))
+        return logits
+
+    def weighted_logits(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation
+    ) -> list[tuple[float, Tensor]]:
+        share = self.options.intermediate_loss
+        weights = [1 - share, share] if share else [1.0]
+        if suits(self, audio) and not self.options.gradient_checkpointing:
+            logits = self._fused_logits(audio, samples, augmentation, len(weights))
+        else:
+            middle, top = self._encode(audio, samples, augmentation)
+            logits = [self.head(self.norm(x)) for x in (top, middle)[: len(weights)]]
+        return list(zip(weights, logits, strict=True))
+
+    def _fused_logits(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation, count: int
+    ) -> list[Tensor]:
+        options, features = self.options, self.features(audio, samples, augmentation)
+        x = self.subsampling.gathered(features, self.features.frames(samples))
+        rows = Rows.of(self.frames(samples), x.shape[1])
+        angles = rotary_angles(x.shape[1], options.width // options.heads, x.device)
+        kept = [not augmentation.drops_layer(at, options.layerdrop) for at in range(options.layers)]
+        blocks, wanted = list(compress(self.blocks, kept)), [sum(kept), sum(kept[: len(kept) // 2])]
+        with torch.autocast("cpu", enabled=False):
+            x = linear(rows.pack(x).to(rows.dtype), self.subsampling.projection)
+            found = encode(x, blocks, rows, angles, self.norm, options.dropout, wanted[:count])
+            return [rows.unpack(linear(one, self.head)) for one in found]
+
+    def _encode(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None
+    ) -> tuple[Tensor, Tensor]:
+        """The activations half way up, and at the top."""
+        options = self.options
+        features = self.features(audio, samples, augmentation)
+        x = self.dropout(self.subsampling(features, self.features.frames(samples)))
+        valid = valid_mask(self.frames(samples), x.shape[1], x.device)
+        angles = rotary_angles(x.shape[1], options.width // options.heads, x.device)
+        middle = x
+        for index, block in enumerate(self.blocks):
+            if index == options.layers // 2:
+                middle = x
+            if augmentation and augmentation.drops_layer(index, options.layerdrop):
+                continue
+            if options.gradient_checkpointing and self.training:
+                x = checkpoint(block, x, valid, angles, use_reentrant=False)
+            else:
+                x = block(x, valid, angles)
+        return middle, x
+
+
+class _Convolved(nn.Module):
+    """Strided convolutions over time and frequency, depthwise-separable after the first."""
+
+    def __init__(self, options: ConformerOptions) -> None:
+        super().__init__()
+        channels, bins = options.channels, options.bins
+        self.strides = {2: (2, 1), 4: (2, 2), 6: (3, 2), 8: (2, 2, 2)}[options.stride]
+        self.stages = nn.ModuleList()
+        for stride in self.strides:
+            if self.stages:
+                depthwise = nn.Conv2d(channels, channels, 3, (stride, 2), 1, groups=channels)
+                self.stages.append(nn.Sequential(depthwise, nn.Conv2d(channels, channels, 1)))
+            else:
+                self.stages.append(nn.Conv2d(1, channels, 3, (stride, 2), 1))
+            bins = (bins + 1) // 2
+        for parameter in self.stages.parameters():
+            if parameter.dim() == 4:
+                nn.init.kaiming_normal_(parameter, nonlinearity="linear")
+        self.projection = nn.Linear(bins * channels, options.width)
+
+    def forward(self, features: Tensor, frames: Tensor) -> Tensor:
+        result: Tensor = self.projection(self.gathered(features, frames))
+        return result
+
+    def gathered(self, features: Tensor, frames: Tensor) -> Tensor:
+        # Channels last, which is the layout that both oneDNN and cuDNN are fastest in.
+        image = features.unsqueeze(3).permute(0, 3, 1, 2)
+        for stage, stride in zip(self.stages, self.strides, strict=True):
+            image = stage(image)
+            frames = (frames - 1) // stride + 1
+            valid = valid_mask(frames, image.shape[2], image.device)
+            image = functional.relu(image * valid[:, None, :, None], inplace=True)
+        return image.permute(0, 2, 3, 1).flatten(2)
+
+
+class _Block(nn.Module):
+    def __init__(self, options: ConformerOptions) -> None:
+        super().__init__()
+        width = options.width
+        self.first, self.last = (feed_forward(width, width * options.expansion) for _ in range(2))
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = SelfAttention(width, options.heads)
+        self.gate = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
+        self.convolution = nn.Sequential(
+            DepthwiseConv(width, options.kernel),
+            nn.LayerNorm(width),
+            nn.SiLU(),
+            nn.Linear(width, width),
+        )
+        self.dropout = Dropout(options.dropout)
+        with torch.no_grad():
+            for output in (
+                self.first[-1],
+                self.attention.outward,
+                self.convolution[-1],
+                self.last[-1],
+            ):
+                for parameter in output.parameters():
+                    parameter.mul_(0.1)
+
+    def forward(self, x: Tensor, valid: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
+        x = torch.add(x, self.dropout(self.first(x)), alpha=0.5)
+        x = x + self.dropout(self.attention(self.attention_norm(x), valid, angles))
+        x = x + self.dropout(self.convolution(self.gate(x) * valid[..., None]))
+        return torch.add(x, self.dropout(self.last(x)), alpha=0.5)

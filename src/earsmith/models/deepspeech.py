@@ -1,0 +1,72 @@
+"""Mozilla's DeepSpeech 0.9: three dense layers, a forward LSTM, and two more dense layers."""
+
+from typing import Any
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from earsmith.features.augment import Augmentation
+from earsmith.features.masks import stacked
+from earsmith.features.mfcc import Mfcc
+from earsmith.models.interface import Architecture, Job, Network
+from earsmith.models.layers import Dropout, ctc_head
+from earsmith.settings.recipe import Probability
+from earsmith.settings.section import Section
+from earsmith.text.vocabulary import Vocabulary
+
+COEFFICIENTS, CONTEXT_FRAMES, CLIP = 26, 9, 20.0
+
+
+class DeepSpeechOptions(Section):
+    width: PositiveInt = 2048
+    """Units in every hidden layer."""
+    dropout: Probability = 0.05
+    """After each dense layer."""
+
+
+class DeepSpeech(Network):
+    frame_samples, perturbs_speed = 320, True
+
+    def __init__(self, options: DeepSpeechOptions, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        width = options.width
+
+        def dense(inputs: int) -> nn.Sequential:
+            linear = nn.Linear(inputs, width)
+            nn.init.xavier_uniform_(linear.weight)
+            return nn.Sequential(linear, nn.Hardtanh(0, CLIP), Dropout(options.dropout))
+
+        self.features = Mfcc(COEFFICIENTS, bins=40, window=512, hop=self.frame_samples)
+        inputs = COEFFICIENTS * (2 * CONTEXT_FRAMES + 1)
+        self.before = nn.Sequential(dense(inputs), dense(width), dense(width))
+        # The fused LSTM has two biases or none. A constant input gives it the original's one.
+        self.lstm = nn.LSTM(width + 1, width, bias=False, batch_first=True)
+        self.after = dense(width)
+        self.head = ctc_head(width, len(vocabulary))
+
+    def frames(self, samples: Tensor) -> Tensor:
+        return self.features.frames(samples)
+
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        features = self.features(audio, samples, augmentation)
+        padded = functional.pad(features, (0, 0, CONTEXT_FRAMES, CONTEXT_FRAMES))
+        x = self.before(stacked(padded, 2 * CONTEXT_FRAMES + 1, 1))
+        # It runs forwards only, so padding comes after all of a clip's own frames.
+        x, _ = self.lstm(functional.pad(x, (0, 1), value=1.0))
+        logits: Tensor = self.head(self.after(x))
+        return logits
+
+
+def _defaults(job: Job) -> dict[str, dict[str, Any]]:
+    is_tiny = job.name.endswith("tiny")
+    return {
+        "model": {"width": 192} if is_tiny else {},
+        "batch": {"seconds": job.batch_seconds(60 if is_tiny else 600, clips=8)},
+        "optimizer": {"learning_rate": 3e-3 if is_tiny else 2e-4, "betas": (0.9, 0.999)},
+        "schedule": {"warmup_steps": 100 if is_tiny else 1_000},
+        "augment": {"frequency_masks": 0},
+    }
+
+
+ARCHITECTURE = Architecture(DeepSpeechOptions, _defaults, DeepSpeech)

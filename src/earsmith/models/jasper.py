@@ -1,0 +1,160 @@
+"""Jasper (Li et al. 2019), and QuartzNet (Kriman et al. 2020), whose convolutions are separable.
+
+Between two convolutions the activations are packed, (frames of all clips, channels), so batch norm
+never sees padding.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from earsmith.features.augment import Augmentation
+from earsmith.features.mel import LogMel
+from earsmith.models.interface import Architecture, Job, Network
+from earsmith.models.layers import DepthwiseConv, Dropout, ctc_head
+from earsmith.models.packing import Packing
+from earsmith.models.wide_conv import WideConv
+from earsmith.settings.section import Section
+from earsmith.text.vocabulary import Vocabulary
+
+BINS = 64
+# Kernel, channels and dropout: the prologue, five kinds of block, and two layers of epilogue.
+JASPER = (
+    *((11, 256, 0.2), (11, 256, 0.2), (13, 384, 0.2), (17, 512, 0.2)),
+    *((21, 640, 0.3), (25, 768, 0.3), (29, 896, 0.4), (1, 1024, 0.4)),
+)
+QUARTZNET = (
+    *((33, 256, 0.0), (33, 256, 0.0), (39, 256, 0.0), (51, 512, 0.0)),
+    *((63, 512, 0.0), (75, 512, 0.0), (87, 512, 0.0), (1, 1024, 0.0)),
+)
+PRESETS: dict[str, dict[str, Any]] = {
+    "jasper-5x3": {},
+    "jasper-10x3": {"repeats": 2},
+    "jasper-10x5dr": {"repeats": 2, "units": 5, "dense": True},
+    "jasper-tiny": {"units": 1, "scale": 0.125, "dropout": 0.0},
+    "quartznet": {"separable": True, "repeats": 3, "units": 5},
+    "quartznet-5x5": {"separable": True, "units": 5},
+    "quartznet-tiny": {"separable": True, "units": 1, "scale": 0.25},
+}
+
+
+class JasperOptions(Section):
+    repeats: PositiveInt = 1
+    """How often each of the five kinds of block comes."""
+    units: PositiveInt = 3
+    """Convolutions in a block."""
+    dense: bool = False
+    """Dense residual: a block takes a projection of every earlier block's input."""
+    separable: bool = False
+    """QuartzNet's layer table and convolutions."""
+    scale: Annotated[float, Field(ge=1 / 64, le=4)] = 1.0
+    """Multiplies the channels of every layer."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """One rate for all layers. Default: the published rate of each."""
+
+
+class _Unit(nn.Module):
+    """A convolution and its batch norm. It takes padded frames, and gives packed ones."""
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int, separable: bool, **shape: int
+    ) -> None:
+        super().__init__()
+        self.wide: nn.Module = nn.Identity()
+        self.pointwise: nn.Module = nn.Linear(inputs, outputs, bias=False)
+        if kernel > 1 and separable:
+            self.wide = DepthwiseConv(inputs, kernel, bias=False, **shape)
+        elif kernel > 1:
+            self.wide, self.pointwise = WideConv(inputs, outputs, kernel, **shape), nn.Identity()
+        self.norm = nn.BatchNorm1d(outputs, eps=1e-3)
+
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        result: Tensor = self.norm(self.pointwise(packing.pack(self.wide(x))))
+        return result
+
+
+class _Block(nn.Module):
+    def __init__(self, units: list[_Unit], residuals: list[_Unit], dropout: float) -> None:
+        super().__init__()
+        self.units, self.residuals = nn.ModuleList(units), nn.ModuleList(residuals)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, inputs: list[Tensor], packing: Packing) -> Tensor:
+        x = inputs[-1]
+        for unit in self.units:
+            y = unit(x, packing)
+            if unit is self.units[-1]:
+                for residual, source in zip(self.residuals, reversed(inputs), strict=False):
+                    y = y + residual(source, packing)
+            x = packing.unpack(self.dropout(functional.relu(y, inplace=True)))
+        return x
+
+
+class Jasper(Network):
+    frame_samples, least_samples, perturbs_speed = 320, 640, True
+
+    def __init__(self, options: JasperOptions, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.features = LogMel(BINS, window=320)
+        separable = options.separable
+        first, *middle, dilated, last = (
+            (
+                kernel,
+                round(channels * options.scale),
+                rate if options.dropout is None else options.dropout,
+            )
+            for kernel, channels, rate in (QUARTZNET if separable else JASPER)
+        )
+        blocks = [_Block([_Unit(BINS, first[1], first[0], separable, stride=2)], [], first[2])]
+        widths = [first[1]]  # Of each block's input, the latest first.
+        for kernel, width, dropout in (kind for kind in middle for _ in range(options.repeats)):
+            inputs = [widths[0]] + [width] * (options.units - 1)
+            units = [_Unit(before, width, kernel, separable) for before in inputs]
+            sources = widths if options.dense else widths[:1]
+            blocks.append(_Block(units, [_Unit(s, width, 1, False) for s in sources], dropout))
+            widths.insert(0, width)
+        blocks.append(
+            _Block(
+                [_Unit(widths[0], dilated[1], dilated[0], separable, dilation=2)], [], dilated[2]
+            )
+        )
+        blocks.append(_Block([_Unit(dilated[1], last[1], 1, False)], [], last[2]))
+        self.blocks = nn.ModuleList(blocks)
+        self.head = ctc_head(last[1], len(vocabulary))
+        for parameter in self.parameters():
+            if parameter.dim() > 1:
+                nn.init.xavier_uniform_(parameter)
+
+    def frames(self, samples: Tensor) -> Tensor:
+        return (self.features.frames(samples) + 1) // 2
+
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        inputs = [self.features(audio, samples, augmentation)]
+        packing = Packing(self.frames(samples), (inputs[0].shape[1] + 1) // 2, audio.device)
+        for block in self.blocks:
+            inputs.append(block(inputs, packing))
+        logits: Tensor = self.head(inputs[-1])
+        return logits
+
+
+def _defaults(job: Job) -> dict[str, dict[str, Any]]:
+    is_tiny = job.name.endswith("tiny")
+    batch = job.batch_seconds(60 if is_tiny else 3_000 if job.gpus else 400, clips=8)
+    return {
+        "model": PRESETS[job.name],
+        "batch": {"seconds": batch},
+        "optimizer": {
+            "name": "novograd",
+            "learning_rate": 0.01,
+            "betas": (0.95, 0.0),
+            "weight_decay": 1e-3,
+            "clip_norm": 0.0,
+        },
+        "schedule": {"warmup_steps": 100 if is_tiny else 1_000, "decay": 0.6},
+        "augment": {"frequency_warp": 0.0, "time_warp": 0.0},
+    }
+
+
+ARCHITECTURE = Architecture(JasperOptions, _defaults, Jasper)

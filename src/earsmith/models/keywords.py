@@ -1,0 +1,80 @@
+"""The default classifier: a small residual network over time, without batch norm."""
+
+from typing import Any
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from earsmith.features.augment import Augmentation
+from earsmith.features.masks import mean_over_time, valid_mask
+from earsmith.features.mel import LogMel
+from earsmith.models.interface import Architecture, Classifier, Job
+from earsmith.models.layers import DepthwiseConv, Dropout, StackedFrames
+from earsmith.settings.recipe import Probability
+from earsmith.settings.section import Section
+from earsmith.text.vocabulary import Vocabulary
+
+BINS, STRIDE, KERNEL = 40, 2, 9
+
+
+class KeywordOptions(Section):
+    width: PositiveInt = 64
+    """Channels."""
+    layers: PositiveInt = 5
+    """Residual blocks."""
+    dropout: Probability = 0.1
+    """Before the last layer."""
+
+
+class KeywordNet(Classifier):
+    def __init__(self, options: KeywordOptions, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        width = options.width
+        self.features = LogMel(BINS, window=512, hop=320, by_bin=False)
+        self.stem = StackedFrames(BINS, width, STRIDE)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                DepthwiseConv(width, KERNEL),
+                nn.LayerNorm(width),
+                nn.Linear(width, 2 * width),
+                nn.SiLU(),
+                nn.Linear(2 * width, width),
+            )
+            for _ in range(options.layers)
+        )
+        self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width))
+        self.dropout = Dropout(options.dropout)
+        self.head = nn.Linear(2 * width, len(vocabulary))
+
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        frames = self.features.frames(samples)
+        x = self.stem(self.features(audio, samples, augmentation), frames)
+        valid = valid_mask((frames - 1) // STRIDE + 1, x.shape[1], x.device)
+        for block in self.blocks:
+            x = x + block(x * valid[..., None])
+        logits: Tensor = self.head(
+            self.dropout(mean_over_time(functional.relu(self.last(x)), valid))
+        )
+        return logits
+
+
+def keyword_defaults(job: Job) -> dict[str, dict[str, Any]]:
+    """What both classifiers train with."""
+    return {
+        "batch": {"seconds": job.batch_seconds(256 if job.gpus else 64, clips=64)},
+        "optimizer": {"learning_rate": 8e-3, "weight_decay": 0.1},
+        "schedule": {"warmup_steps": 150, "decay": 0.6},
+        "augment": {
+            "frequency_sway": 0.03,
+            "colour_db": 4.0,
+            "frequency_mask": 0.12,
+            "time_masks": 1,
+            "time_mask": 0.12,
+            "shift_seconds": 0.1,
+            "noise": 0.5 if job.has_noise else 0.0,
+        },
+    }
+
+
+ARCHITECTURE = Architecture(KeywordOptions, keyword_defaults, KeywordNet, task="classification")

@@ -1,0 +1,122 @@
+"""Layers that several architectures share. Activations are (clips, frames, channels)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from earsmith.features.masks import stacked
+from earsmith.text.vocabulary import BLANK
+
+
+class Dropout(nn.Module):
+    """Dropout whose mask, on a CPU, takes four decisions from each 64-bit random number."""
+
+    def __init__(self, probability: float) -> None:
+        super().__init__()
+        self.probability = probability
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.probability == 0:
+            return x
+        if x.device.type != "cpu":
+            return functional.dropout(x, self.probability)
+        words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: x.numel()].view(x.shape)
+        # Clamping gives 0 or 1 without a boolean tensor, whose conversions are not vectorised.
+        threshold = int(self.probability * 65536) - 32768
+        kept = draws.clamp_(threshold, threshold + 1).sub_(threshold)
+        return x * kept.to(x.dtype).mul_(1 / (1 - self.probability))
+
+
+class DepthwiseConv(nn.Conv1d):
+    """A depthwise convolution over time that keeps the length. Padding must be zero on entry."""
+
+    def __init__(
+        self, channels: int, kernel: int, stride: int = 1, dilation: int = 1, bias: bool = True
+    ) -> None:
+        super().__init__(channels, channels, kernel, stride, 0, dilation, channels, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Seen as a channels-last image, the input is not copied and oneDNN takes its fast path.
+        image = functional.conv2d(
+            x.transpose(1, 2).unsqueeze(3),
+            self.weight.unsqueeze(3),
+            self.bias,
+            stride=(self.stride[0], 1),
+            padding=(self.kernel_size[0] // 2 * self.dilation[0], 0),
+            dilation=(self.dilation[0], 1),
+            groups=self.groups,
+        )
+        return image.squeeze(3).transpose(1, 2)
+
+
+class StackedFrames(nn.Module):
+    """Subsampling by projected stacks of frames, at a tenth of the cost of convolutions."""
+
+    def __init__(self, bins: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.stride, self.span = stride, 2 * stride
+        self.projection = nn.Linear(self.span * bins, width)
+
+    def forward(self, features: Tensor, frames: Tensor) -> Tensor:
+        result: Tensor = self.projection(self.gathered(features, frames))
+        return result
+
+    def gathered(self, features: Tensor, frames: Tensor) -> Tensor:
+        before = self.stride // 2
+        padded = functional.pad(features, (0, 0, before, self.span - before - 1))
+        return stacked(padded, self.span, self.stride)
+
+
+def feed_forward(width: int, inner: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.LayerNorm(width), nn.Linear(width, inner), nn.SiLU(), nn.Linear(inner, width)
+    )
+
+
+def ctc_head(width: int, outputs: int) -> nn.Linear:
+    """It starts out preferring the blank, which is the first thing that CTC would teach it."""
+    head = nn.Linear(width, outputs)
+    with torch.no_grad():
+        head.bias[BLANK] = 4.0
+    return head
+
+
+def rotary_angles(count: int, head_width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Cosines and signed sines, each (count, head_width), for rotary positions."""
+    rates = 10_000 ** -(torch.arange(0, head_width, 2, device=device) / head_width)
+    angles = torch.arange(count, device=device)[:, None] * rates
+    cosines, sines = angles.cos(), angles.sin()
+    return torch.stack([cosines, cosines], 2).flatten(1), torch.stack([-sines, sines], 2).flatten(1)
+
+
+class SelfAttention(nn.Module):
+    """Attention with rotary positions: relative, and open to the fused kernels."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.inward = nn.Linear(width, 3 * width)
+        self.outward = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, valid: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
+        clips, count, width = x.shape
+        projected = self.inward(x).view(clips, count, 3 * self.heads, -1).transpose(1, 2)
+        if x.device.type == "cpu":
+            # The fused CPU kernel is three times as slow in bf16 as in fp32.
+            projected = projected.float()
+        turned, values = projected.split([2 * self.heads, self.heads], 1)
+        cosines, sines = angles
+        partners = turned.unflatten(3, (-1, 2)).roll(1, 4).flatten(3)
+        turned = torch.addcmul(turned * cosines, partners, sines)
+        queries, keys = turned.to(values.dtype).chunk(2, 1)
+        own = values.shape[3]
+        if x.device.type != "cpu" and own % 8:  # A GPU's fused kernels take no other width.
+            parts = (functional.pad(part, (0, -own % 8)) for part in (queries, keys, values))
+            queries, keys, values = parts
+        with torch.autocast(x.device.type, enabled=False):
+            mixed = functional.scaled_dot_product_attention(
+                queries, keys, values, valid[:, None, None], scale=own**-0.5
+            )[..., :own]
+        result: Tensor = self.outward(mixed.transpose(1, 2).reshape(clips, count, width))
+        return result

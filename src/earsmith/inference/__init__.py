@@ -1,0 +1,1 @@
+"""Transcribe and evaluate, over any backend that turns audio into scores."""

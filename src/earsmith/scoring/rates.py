@@ -1,0 +1,72 @@
+"""Error rates from summed counts, so that a long clip weighs more than a short one."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from rapidfuzz.distance import Levenshtein
+
+_UNSPACED_LANGUAGES = frozenset(
+    {"bo", "cmn", "dz", "hak", "ja", "km", "lo", "my", "nan", "th", "wuu", "yue", "zh"}
+)
+# German and Finnish prose averages about 7 and 8 characters a word, the space included.
+_UNSPACED_WORD_LENGTH = 14
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Sizes are those of the references. The spaces between words count as characters."""
+
+    clips: int = 0
+    wrong_clips: int = 0
+    words: int = 0
+    word_errors: int = 0
+    characters: int = 0
+    character_errors: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.clips + other.clips,
+            self.wrong_clips + other.wrong_clips,
+            self.words + other.words,
+            self.word_errors + other.word_errors,
+            self.characters + other.characters,
+            self.character_errors + other.character_errors,
+        )
+
+    @property
+    def wer(self) -> float:
+        return self.word_errors / max(self.words, 1)
+
+    @property
+    def cer(self) -> float:
+        return self.character_errors / max(self.characters, 1)
+
+    @property
+    def accuracy(self) -> float:
+        """The share of clips that are wholly right."""
+        return (self.clips - self.wrong_clips) / max(self.clips, 1)
+
+
+def count_errors(reference: str, hypothesis: str) -> Counts:
+    """The counts of one clip. Both texts are already normalised."""
+    said, heard = reference.split(), hypothesis.split()
+    characters = " ".join(said)
+    return Counts(
+        clips=1,
+        wrong_clips=int(said != heard),
+        words=len(said),
+        word_errors=Levenshtein.distance(said, heard),
+        characters=len(characters),
+        character_errors=Levenshtein.distance(characters, " ".join(heard)),
+    )
+
+
+def written_without_spaces(language: str) -> bool:
+    return re.split("[-_]", language.lower())[0] in _UNSPACED_LANGUAGES
+
+
+def headline_metric(counts: Counts, language: str) -> Literal["wer", "cer"]:
+    """CER where the script does not set words apart, since there one slip is a WER of 100%."""
+    unspaced = counts.characters > _UNSPACED_WORD_LENGTH * counts.words
+    return "cer" if unspaced or written_without_spaces(language) else "wer"

@@ -1,0 +1,84 @@
+"""`RUN/job/`: the chain of scheduler jobs that carries a run. Job scripts use these files too."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from earsmith.files import read_versioned, remove, write_json
+
+CHAIN_VERSION = 1
+MAX_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Chain:
+    path: Path
+
+    @property
+    def script(self) -> Path:
+        return self.path / "job.sh"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "job.log"
+
+    @property
+    def ids_file(self) -> Path:
+        return self.path / "ids"
+
+    @property
+    def tries_file(self) -> Path:
+        """A line for each job since the run last made progress."""
+        return self.path / "tries"
+
+    @property
+    def pause_file(self) -> Path:
+        """How the job script passes on a signal. A signal to a container can break its mount."""
+        return self.path / "pause"
+
+    @property
+    def ended_file(self) -> Path:
+        """Once this exists, no further job starts."""
+        return self.path / "ended"
+
+    def begin(self, record: dict[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        for path in (self.ids_file, self.tries_file, self.pause_file, self.ended_file):
+            remove(path)
+        write_json(
+            self.path / "job.json", {"format": "earsmith-job", "version": CHAIN_VERSION, **record}
+        )
+
+    def record(self) -> dict[str, Any]:
+        """Empty unless the run's last job was submitted to a scheduler."""
+        path = self.path / "job.json"
+        return read_versioned(path, "job", CHAIN_VERSION) if path.exists() else {}
+
+    def forget(self) -> None:
+        remove(self.path / "job.json")
+
+    def add_id(self, job: str) -> None:
+        with self.ids_file.open("a") as file:
+            print(job, file=file)
+
+    def ids(self) -> list[str]:
+        lines = self.ids_file.read_text().split() if self.ids_file.exists() else []
+        return [line.partition(";")[0] for line in lines]  # sbatch may add the cluster's name.
+
+    def tries(self) -> int:
+        with suppress(OSError):
+            return len(self.tries_file.read_text().splitlines())
+        return 0
+
+    def end(self, state: str, reason: str, exit_status: int) -> None:
+        with suppress(OSError):
+            write_json(
+                self.ended_file, {"state": state, "reason": reason, "exit_status": exit_status}
+            )
+
+    def ending(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError):
+            return dict(json.loads(self.ended_file.read_text("utf-8")))
+        return {}

@@ -1,0 +1,126 @@
+"""The run folder: where each part lies, and how the last job ended."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from earsmith.claims import CLAIM_FILE
+from earsmith.errors import UserError
+from earsmith.files import PARTIAL_SUFFIX, read_versioned, remove, write_json
+from earsmith.runs.chain import Chain
+
+RUN_VERSION = 1
+State = Literal["running", "paused", "finished", "failed"]
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def state_file(self) -> Path:
+        return self.path / "state.json"
+
+    @property
+    def config_file(self) -> Path:
+        """Written last when a run is set up, so a run without it has not begun."""
+        return self.path / "config.toml"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @classmethod
+    def of_model(cls, folder: Path) -> "Run | None":
+        """The run that a saved model lies in."""
+        run = cls(folder.absolute().parent)
+        return run if folder.name == "model" and run.config_file.exists() else None
+
+    @classmethod
+    def begun(cls, path: Path) -> "Run":
+        """Given itself or its model."""
+        run = cls.of_model(path) or cls(path)
+        if run.state() and run.config_file.exists():
+            return run
+        if run.state() or run.chain.record():
+            raise UserError(
+                f"The run {path} has not begun to train here. See: earsmith status {path}"
+            )
+        cause = "is not a run" if path.exists() else "does not exist"
+        raise UserError(f"{path} {cause}. Name the folder that `earsmith train -o` wrote.")
+
+    @property
+    def corpus_file(self) -> Path:
+        return self.path / "corpus.json"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def data(self) -> Path:
+        return self.path / "data"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def downloads(self) -> Path:
+        return self.path / "downloads"
+
+    @property
+    def chain(self) -> Chain:
+        return Chain(self.path / "job")
+
+    @property
+    def stop_files(self) -> tuple[Path, ...]:
+        return self.path / "STOP", self.path / "stop"
+
+    def check_is_ours(self) -> None:
+        """Refuse anything but a run, an empty folder, or no folder."""
+        if self.state_file.exists():
+            self.state()
+            return
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Give -o a new folder, or a run to continue.")
+        names = {
+            path.name for path in self.path.glob("*") if not path.name.endswith(PARTIAL_SUFFIX)
+        }
+        if names - {CLAIM_FILE, ".DS_Store", "lost+found", "logs", "data", "downloads", "job"}:
+            raise UserError(
+                f"{self.path} holds other files, and no run. Give -o a new or empty folder."
+            )
+
+    def state(self) -> dict[str, Any]:
+        if not self.state_file.exists():
+            return {}
+        return read_versioned(self.state_file, "run", RUN_VERSION)
+
+    def record(self, state: State, reason: str, **facts: Any) -> dict[str, Any]:
+        """Update `state.json`. Facts that are not given stay as they were."""
+        whole = {"format": "earsmith-run", "version": RUN_VERSION, "state": state, "reason": reason}
+        whole |= {key: value for key, value in self.state().items() if key not in whole} | facts
+        whole["updated"] = datetime.now(UTC).isoformat(timespec="seconds")
+        write_json(self.state_file, whole)
+        return whole
+
+    def remove_leftovers(self) -> None:
+        """Half-written files of a job that was killed. Only the claim's holder may call this."""
+        for folder in (self.path, self.checkpoints, self.best, self.model):
+            for pattern in (f".*{PARTIAL_SUFFIX}", ".tmp*"):
+                for path in folder.glob(pattern):
+                    remove(path)

@@ -1,0 +1,1 @@
+"""The loop, the step, checkpoints, stop requests and the process group."""

@@ -1,0 +1,67 @@
+"""The optimisers, and their state as named tensors."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from earsmith.settings.recipe import OptimizerSettings
+
+
+class NovoGrad(Optimizer):
+    """Ginsburg et al. 2019: Adam with one second moment a tensor, and decay inside the momentum."""
+
+    def __init__(self, groups: Iterable[Any], lr: float, betas: tuple[float, float]) -> None:
+        super().__init__(groups, {"lr": lr, "betas": betas, "weight_decay": 0.0, "eps": 1e-8})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            first, second = group["betas"]
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                state, square = self.state[parameter], parameter.grad.norm().square()
+                if not state:
+                    state.update(square=square.clone(), momentum=torch.zeros_like(parameter))
+                state["square"].lerp_(square, 1 - second)
+                momentum = state["momentum"].mul_(first)
+                momentum.addcdiv_(parameter.grad, state["square"].sqrt() + group["eps"])
+                momentum.add_(parameter, alpha=group["weight_decay"])
+                parameter.add_(momentum, alpha=-group["lr"])
+
+
+def build_optimizer(network: nn.Module, settings: OptimizerSettings) -> Optimizer:
+    """Over frozen parameters too. They get state only once they get a gradient."""
+    parameters, rate = list(network.parameters()), settings.learning_rate
+    groups = [
+        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": settings.weight_decay},
+        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
+    ]
+    if settings.name == "novograd":
+        return NovoGrad(groups, rate, settings.betas)
+    if settings.name == "sgd":
+        return torch.optim.SGD(groups, rate, momentum=settings.betas[0], foreach=True)
+    return torch.optim.AdamW(groups, rate, settings.betas, fused=True)
+
+
+def state_of(optimizer: Optimizer, network: nn.Module) -> dict[str, Tensor]:
+    return {
+        f"{name}/{key}": value
+        for name, parameter in network.named_parameters()
+        for key, value in optimizer.state.get(parameter, {}).items()
+        if value is not None
+    }
+
+
+def load_state(optimizer: Optimizer, network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    parameters = dict(network.named_parameters())
+    for full_name, value in tensors.items():
+        name, _, key = full_name.rpartition("/")
+        parameter = parameters[name]
+        # A fused optimiser takes its state to be laid out in memory as the parameter is.
+        like = parameter if value.shape == parameter.shape else value
+        own = torch.empty_like(like, dtype=value.dtype, device=parameter.device)
+        optimizer.state[parameter][key] = own.copy_(value)

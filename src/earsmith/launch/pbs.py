@@ -1,0 +1,116 @@
+"""OpenPBS, PBS Pro and Torque.
+
+They kill a job within seconds of its wall time, so the run keeps its own deadline, and each job
+submits its successor before it starts to work.
+"""
+
+import re
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+
+from earsmith.launch.scheduler import JobState, Submission, ask
+from earsmith.launch.scripts import clock, guard, job_name, preamble, shebang, write_script
+from earsmith.runs.chain import Chain
+from earsmith.runs.folder import Run
+
+DEFAULT_SECONDS = 24 * 3600
+_IS_DOWN = "If the server is down, try again later: `qstat -B` shows whether it answers."
+_IS_GONE = ("unknown job", "has finished", "invalid job", "invalid state")
+_START = """
+hosts=($(awk '!seen[$0]++' "$PBS_NODEFILE"))
+for ((n = 1; n < EARSMITH_NODES; n++)); do
+  there=({shell} "$job/job.sh" "$n" "$EARSMITH_JOB" "$EARSMITH_ENDS")
+  if command -v pbsdsh >/dev/null; then pbsdsh {pbsdsh} "${{there[@]}}"
+  elif [[ $SLURM_JOB_ID ]]; then srun --nodes=1 --ntasks=1 --relative=$n "${{there[@]}}"
+  else ssh -o BatchMode=yes "${{hosts[n]}}" "$(printf '%q ' "${{there[@]}}")"; fi &
+done
+EARSMITH_NODE=0 "${{node[@]}}" &
+until wait; do :; done"""
+
+
+def render(submission: Submission) -> str:
+    cluster, chain = submission.cluster, Run(submission.run).chain
+    nodes, gpus, limit = (
+        cluster.nodes,
+        cluster.gpus_per_node,
+        submission.time_limit or DEFAULT_SECONDS,
+    )
+    is_torque = cluster.scheduler == "torque" or (cluster.scheduler == "pbs" and _is_torque())
+    if is_torque:
+        # Torque's mem is for the whole job, and its pmem for each core.
+        request = f"nodes={nodes}:ppn={cluster.cores}" + f":gpus={gpus}" * bool(gpus)
+        resources = [request, f"pmem={-(-cluster.megabytes // cluster.cores)}mb"]
+    else:
+        request = f"select={nodes}:ncpus={cluster.cores}:mpiprocs=1:mem={cluster.megabytes}mb"
+        resources = [request + f":ngpus={gpus}" * bool(gpus), *["place=scatter"] * (nodes > 1)]
+    options = {
+        "-N": job_name(submission.run),
+        "-q": cluster.queue or cluster.partition,
+        "-A": cluster.account,
+        "-j": "oe",
+    }
+    directives = [f"{flag} {value}" for flag, value in options.items() if value]
+    directives += [f"-l {resource}" for resource in (*resources, f"walltime={clock(limit)}")]
+    directives += [line.removeprefix("#PBS").strip() for line in cluster.directives]
+    successor = 'next=$(cd "$job" && qsub -W "depend=afterany:$PBS_JOBID" job.sh | tee -a ids)'
+    lines = [
+        shebang(submission),
+        *(f"#PBS {directive}" for directive in directives),
+        "",
+        *preamble(submission),
+        "# On the other nodes this script gets its facts as arguments: pbsdsh passes no "
+        "environment.",
+        '(($#)) && EARSMITH_NODE=$1 EARSMITH_JOB=$2 EARSMITH_ENDS=$3 exec "${node[@]}"',
+        "",
+        *guard(chain),
+        f"export EARSMITH_JOB=$PBS_JOBID EARSMITH_ENDS=$(($(date +%s) - SECONDS + {round(limit)}))",
+        *[successor] * submission.chained,
+        _START.format(
+            shell=shebang(submission)[2:], pbsdsh='-h "${hosts[n]}"' if is_torque else '-n "$n" --'
+        ),
+        *['goes_on || qdel "$next"'] * submission.chained,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def submit(submission: Submission, chain: Chain) -> str:
+    write_script(submission, chain, render(submission))
+    fix = (
+        "Compare the request with `qstat -Qf`. Set queue and account in a profile, and the rest "
+        "with --cpus-per-node, --memory and --time-limit. If it is the form of the request that "
+        f"is refused, use --on openpbs or --on torque. {_IS_DOWN}"
+    )
+    return ask(["qsub", chain.script.name], fix, cwd=chain.path).splitlines()[-1]
+
+
+def jobs(chain: Chain) -> list[JobState]:
+    found = []
+    for job in chain.ids()[-3:]:
+        text = ask(["qstat", "-f", job], _IS_DOWN, harmless=_IS_GONE).replace("\n\t ", " ")
+        facts = dict(re.findall(r"^\s*(job_state|comment) = (.*)", text, re.MULTILINE))
+        state = facts.get("job_state", "C").strip()
+        if state in "QHWT":
+            waits = "it follows the job before it" * (state == "H")
+            found.append(JobState(job, "pending", facts.get("comment", waits)))
+        elif state not in "CFX":
+            found.append(JobState(job, "running"))
+    return found
+
+
+def remove(chain: Chain, ids: Sequence[str]) -> None:
+    for job in reversed(ids):  # A successor first, or it would start.
+        ask(["qdel", job], _IS_DOWN, harmless=_IS_GONE)
+
+
+def remote_log(chain: Chain, last: int | None) -> None:
+    return None
+
+
+def _is_torque() -> bool:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(["qstat", "--version"], capture_output=True, text=True, timeout=20)
+        return bool(
+            re.search(r"^version: \d", done.stdout + done.stderr, re.IGNORECASE | re.MULTILINE)
+        )
+    return False

@@ -1,0 +1,1 @@
+"""Shipping a model: export, the model card, the report, and the upload."""

@@ -1,0 +1,39 @@
+"""The templates of the report and the card. Every value is escaped unless it is `Markup`."""
+
+import html
+import re
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from earsmith.console import duration
+
+
+def render(template: str, /, **values: object) -> str:
+    is_html = template.endswith(".html")
+    environment = Environment(
+        loader=PackageLoader("earsmith.release"),
+        autoescape=is_html,
+        finalize=None if is_html else _as_markdown_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "duration": duration,
+        "number": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "counted": lambda counts: (
+            ", ".join(f"{n:,} {name}" for name, n in counts.items()) or "none"
+        ),
+    }
+    text = environment.get_template(f"{template}.j2").render(**values)
+    return text.encode(errors="replace").decode()  # A file name that is not UTF-8.
+
+
+def _as_markdown_text(value: object) -> str:
+    if isinstance(value, Markup):
+        return str(value)
+    text = html.escape(" ".join(str(value).split()), quote=False)
+    return re.sub(r"[\\`*\[\]|~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", text)

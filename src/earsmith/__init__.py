@@ -1,0 +1,74 @@
+"""earsmith: from a speech corpus to a trained and scored speech recogniser.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that
+`earsmith --help` stays quick and the stages before training need no PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from earsmith.errors import JobError, UserError
+
+if TYPE_CHECKING:
+    from earsmith.commands.cancel import cancel
+    from earsmith.commands.demo import demo
+    from earsmith.commands.doctor import doctor
+    from earsmith.commands.download import download
+    from earsmith.commands.evaluate import evaluate
+    from earsmith.commands.export import export
+    from earsmith.commands.inspect import inspect
+    from earsmith.commands.lm import lm
+    from earsmith.commands.load import Recogniser, load
+    from earsmith.commands.logs import logs
+    from earsmith.commands.prepare import prepare
+    from earsmith.commands.publish import publish
+    from earsmith.commands.report import report
+    from earsmith.commands.status import status
+    from earsmith.commands.suspects import suspects
+    from earsmith.commands.train import train
+    from earsmith.commands.transcribe import transcribe
+    from earsmith.commands.wait import wait
+    from earsmith.features.mel import LogMel
+    from earsmith.models.interface import Network
+
+__version__ = "0.1.0"
+__all__ = [
+    "JobError",
+    "LogMel",
+    "Network",
+    "Recogniser",
+    "UserError",
+    "cancel",
+    "demo",
+    "doctor",
+    "download",
+    "evaluate",
+    "export",
+    "inspect",
+    "lm",
+    "load",
+    "logs",
+    "prepare",
+    "publish",
+    "report",
+    "status",
+    "suspects",
+    "train",
+    "transcribe",
+    "wait",
+]
+
+_CLASSES = {"LogMel": "features.mel", "Network": "models.interface", "Recogniser": "commands.load"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in __all__:
+            return getattr(
+                import_module(f"earsmith.{_CLASSES.get(name, f'commands.{name}')}"), name
+            )
+        raise AttributeError(f"module 'earsmith' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from earsmith.cli import main
+
+main()

@@ -1,0 +1,101 @@
+"""The commands that fetch, prepare and describe corpora."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import earsmith
+from earsmith.cli import options
+from earsmith.console import duration, size
+
+_SHOWN_OUTPUTS = 120
+
+
+def download(
+    name: Annotated[str, Argument(help="speech-commands, or librispeech-dev-clean and the like.")],
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    mirror: Annotated[
+        str | None, Option(metavar="URL", help="A folder on another server with the same file.")
+    ] = None,
+) -> None:
+    """Fetch a public corpus. There is no need to unpack it."""
+    print(earsmith.download(name, folder, mirror=mirror))
+
+
+def prepare(
+    corpora: Annotated[
+        list[Path], Argument(metavar="CORPUS...", help="Folders, archives or tables.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="STORE")],
+    language: options.Language = None,
+    limit: options.Limit = None,
+    exclude: options.Exclude = None,
+    storage: Annotated[
+        str | None, Option(metavar="compact|flac|wav", help="Larger ones decode faster.")
+    ] = None,
+    all_validated: Annotated[
+        bool, Option("--all-validated", help="Common Voice: train on all of validated.tsv.")
+    ] = False,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check every clip of a corpus, and pack it into a store."""
+    from earsmith.settings.loading import parse_assignments
+
+    summary = earsmith.prepare(
+        corpora,
+        output,
+        language=language,
+        limit=limit,
+        exclude=exclude,
+        storage=storage,  # type: ignore[arg-type]
+        all_validated=all_validated or None,
+        config=config,
+        settings=parse_assignments(assignments or ()),
+    )
+    _show(summary, as_json)
+
+
+def inspect(store: Annotated[Path, Argument()], as_json: options.Json = False) -> None:
+    """Show what a store holds, and what was rejected."""
+    _show(earsmith.inspect(store), as_json)
+
+
+def _show(summary: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary, ensure_ascii=False))
+        return
+    print(
+        f"{summary['store']}: {summary['clips']:,} clips, {duration(summary['hours'] * 3600)}, "
+        f"{size(summary['bytes'])}, {summary['task']}, language {summary['language']}\n\n"
+        "split      clips    hours  speakers  shortest   median  longest  rejected"
+    )
+    splits = summary["splits"]
+    for name, split in splits.items():
+        print(
+            f"{name:<5} {split['clips']:>10,} {split['hours']:>8.2f} {split['speakers']:>9,} "
+            f"{split['shortest_seconds']:>7.1f} s {split['median_seconds']:>6.1f} s "
+            f"{split['longest_seconds']:>6.1f} s {sum(split['rejected'].values()):>9,}"
+        )
+    key = "alphabet" if summary["task"] == "transcription" else "labels"
+    print(f"\n{key} of train ({len(splits['train'][key])}): {_some(splits['train'][key])}")
+    for name in ("dev", "test"):
+        if unseen := sorted(set(splits[name][key]) - set(splits["train"][key])):
+            print(f"in {name} but not in train: {_some(unseen)}")
+    for name, split in splits.items():
+        if reasons := ", ".join(f"{n:,} {reason}" for reason, n in split["rejected"].items()):
+            print(f"rejected from {name}: {reasons}")
+    if summary["rejected"]:
+        print(f"Each is named in {Path(summary['store']) / 'rejected.tsv'}.")
+    for line in summary["notes"]:
+        print(line)
+
+
+def _some(outputs: list[str]) -> str:
+    return " ".join(outputs[:_SHOWN_OUTPUTS]) + " ..." * (len(outputs) > _SHOWN_OUTPUTS)
+
+
+COMMANDS = (download, prepare, inspect)

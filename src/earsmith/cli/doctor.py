@@ -1,0 +1,36 @@
+"""The command that examines a machine."""
+
+import json
+from typing import Annotated
+
+import typer
+
+
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Check that this machine can train, and name the fixes.
+
+    Run it where training will run: inside the job and its container. Under torchrun, srun or
+    mpirun it also times an all-reduce between the ranks.
+    """
+    from earsmith.commands.doctor import doctor as examine
+    from earsmith.errors import UserError
+
+    report = examine()
+    if report["rank"] and report["ranks"] > 1:
+        # Rank 0 speaks for all. Were this one to fail, the launcher might end rank 0 in mid-line.
+        return
+    if not as_json:
+        for finding in report["findings"]:
+            print(f"{finding['level']:<8} {finding['check']:<14} {finding['message']}")
+            if finding["fix"]:
+                print(f"{'':<8} {'fix:':>14} {finding['fix']}")
+    elif not report["rank"]:
+        print(json.dumps(report))
+    if fatal := [finding for finding in report["findings"] if finding["level"] == "fatal"]:
+        print(end="", flush=True)
+        raise UserError(f"{fatal[0]['message']} {fatal[0]['fix']}")
+
+
+COMMANDS = (doctor,)

@@ -1,0 +1,38 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Language = Annotated[
+    str | None,
+    Option(metavar="CODE", help="For case and numbers, such as de. Default: the corpus's."),
+]
+Limit = Annotated[
+    str | None, Option(metavar="3%|10h|1000", help="Take a seeded subset of the corpus.")
+]
+Exclude = Annotated[Path | None, Option(metavar="FILE", help="Leave out the clips that it lists.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")
+]
+Device = Annotated[
+    str | None, Option(metavar="auto|cpu|cuda", help="Default: a GPU if there is one.")
+]
+Model = Annotated[str, Argument(help="A run, a saved or exported model, or a Hugging Face model.")]
+Network = Annotated[
+    str | None,
+    Option("--model", metavar="MODULE:CLASS", help="Your own network, if MODEL uses one."),
+]
+Lm = Annotated[
+    str | None, Option(metavar="FILE", help="An ARPA language model; none, to ignore an export's.")
+]
+LmWeight = Annotated[float | None, Option(metavar="N", help="Default: tuned on the run's dev.")]
+WordBonus = Annotated[float | None, Option(metavar="N", help="Default: tuned on the run's dev.")]
+Hotwords = Annotated[
+    list[str] | None, Option("--hotword", metavar="WORD", help="Favour it. May be repeated.")
+]
+HotwordBonus = Annotated[float | None, Option(metavar="N", help="Default: 8.")]
+BeamWidth = Annotated[int | None, Option(metavar="N", help="Default: 32 with --lm or --hotword.")]

@@ -1,0 +1,150 @@
+"""The commands that train."""
+
+import json
+import shlex
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import earsmith
+from earsmith.cli import options
+from earsmith.errors import EXIT_PAUSED
+from earsmith.launch.place import is_first_process
+from earsmith.launch.stops import stop_requests
+
+
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("earsmith-demo"),
+    budget: Annotated[str, Option(metavar="TIME", help="How long to train.")] = "100s",
+) -> None:
+    """Try it on synthetic speech, in about three minutes."""
+    result = earsmith.demo(folder, budget=budget)
+    if result["state"] == "paused":
+        raise Exit(EXIT_PAUSED)
+    test = result["test"]
+    print(
+        f"\nTest: WER {test['wer']:.1%}, CER {test['cer']:.1%} on {test['clips']} synthetic clips"
+    )
+    print(f"With the language model: WER {result['test_with_lm']['wer']:.1%}")
+    for one in result["transcripts"]:
+        print(f"{one['path']}\n  said:  {one['said']}\n  heard: {one['text']}")
+    print(f"\nThe export is in {result['export']}. Open {result['report']} in a browser.")
+    print(
+        "\nSynthetic speech is far easier than real speech. For your own corpus, run:\n"
+        "  earsmith train YOUR_CORPUS -o runs/first --language CODE --budget 30m"
+    )
+
+
+def train(
+    data: Annotated[str, Argument(help="A store, a raw corpus, or a link to its archive.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="RUN", help="The run's folder.")],
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Default: one that suits the corpus and the hardware."),
+    ] = None,
+    language: options.Language = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Passes over the corpus.")] = None,
+    max_steps: Annotated[int | None, Option(metavar="N", help="Steps in all.")] = None,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="How long the whole training takes, such as 10m.")
+    ] = None,
+    time_limit: Annotated[
+        str | None, Option(metavar="TIME", help="How long one job may run. It pauses before then.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N")] = None,
+    procs: Annotated[
+        int | None, Option(metavar="N", help="Processes. Default: one a GPU, or one.")
+    ] = None,
+    device: options.Device = None,
+    limit: options.Limit = None,
+    exclude: options.Exclude = None,
+    init: Annotated[
+        Path | None, Option(metavar="MODEL", help="Start from this run's or model's weights.")
+    ] = None,
+    lm: Annotated[
+        Path | None, Option(metavar="FILE", help="An ARPA language model, to tune at the end.")
+    ] = None,
+    trial: Annotated[
+        bool, Option("--trial", help="Time a few steps, print a forecast, and keep nothing.")
+    ] = False,
+    on: Annotated[
+        str | None, Option(metavar="slurm|pbs|kubeflow|PROFILE", help="Submit it to a cluster.")
+    ] = None,
+    nodes: Annotated[int | None, Option(metavar="N")] = None,
+    gpus_per_node: Annotated[int | None, Option(metavar="N")] = None,
+    cpus_per_node: Annotated[
+        int | None, Option(metavar="N", help="Default: 6 a GPU, or 4.")
+    ] = None,
+    memory: Annotated[str | None, Option(metavar="64G", help="On each node.")] = None,
+    image: Annotated[
+        str | None, Option(help="An Apptainer image; on Kubeflow, a container image.")
+    ] = None,
+    volume: Annotated[
+        str | None, Option(metavar="CLAIM", help="Kubeflow: the volume for corpus and run.")
+    ] = None,
+    stage: Annotated[
+        str | None, Option(metavar="DIR", help="Copy the store to this folder on each node.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the script or manifest, and submit nothing.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a model. The same command continues a run that was stopped."""
+    with nullcontext() if on else stop_requests(then_ignore=True):
+        from earsmith.settings.loading import parse_assignments
+
+        result = earsmith.train(
+            data,
+            output,
+            model=model,
+            language=language,
+            config=config,
+            settings=parse_assignments(assignments or ()),
+            epochs=epochs,
+            max_steps=max_steps,
+            budget=budget,
+            time_limit=time_limit,
+            seed=seed,
+            procs=procs,
+            device=device,
+            limit=limit,
+            exclude=exclude,
+            init=init,
+            lm=lm,
+            trial=trial,
+            on=on,
+            nodes=nodes,
+            gpus_per_node=gpus_per_node,
+            cpus_per_node=cpus_per_node,
+            memory=memory,
+            image=image,
+            volume=volume,
+            stage=stage,
+            dry_run=dry_run,
+        )
+    if is_first_process():
+        _show(result, as_json)
+    if result["state"] == "paused":
+        raise Exit(EXIT_PAUSED)
+
+
+def _show(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+    elif result["state"] == "trial":
+        print(result["summary"])
+    elif result["state"] == "dry-run":
+        print(result["script"], end="")
+    elif result["state"] == "submitted":
+        run = shlex.quote(result["run"])
+        print(f"Submitted job {result['job']}. Follow it with: earsmith logs {run} --follow")
+    elif result["state"] == "finished":
+        print(f"The run is finished. Its model is in {result['model']}")
+
+
+COMMANDS = (demo, train)

@@ -1,0 +1,42 @@
+"""`prepare`: corpora to a store."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from earsmith.errors import UserError
+from earsmith.settings.data import Storage
+from earsmith.settings.loading import asked_settings, validated
+from earsmith.settings.run import Settings
+from earsmith.store.building import build_store
+from earsmith.store.summary import summarise
+
+
+def prepare(
+    corpora: str | Path | Sequence[str | Path],
+    output: str | Path,
+    *,
+    language: str | None = None,
+    limit: str | int | None = None,
+    exclude: str | Path | None = None,
+    storage: Storage | None = None,
+    all_validated: bool | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Check every clip, pack the usable ones into the store `output`, and describe it as `inspect`.
+
+    `config` is a TOML file and `settings` maps dotted keys to values; their `data` table counts.
+    """
+    paths = [Path(corpora)] if isinstance(corpora, str | Path) else list(map(Path, corpora))
+    if not paths:
+        raise UserError("No corpus is named. Name a folder, an archive or a table.")
+    flags = {
+        "data.language": language,
+        "data.limit": limit,
+        "data.exclude": exclude and str(exclude),
+        "data.storage": storage,
+        "data.all_validated": all_validated,
+    }
+    asked = validated(Settings, asked_settings(config, settings, flags))
+    return summarise(build_store(paths, Path(output), asked.data))

@@ -1,0 +1,107 @@
+import math
+from collections import defaultdict
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from support import shared
+
+import earsmith
+from earsmith.decoding.alignment import log_likelihood
+from earsmith.decoding.decoder import BeamDecoder
+from earsmith.decoding.greedy import greedy, token_starts
+from earsmith.decoding.weights import Weights
+from earsmith.text.normalise import Normaliser
+from earsmith.text.vocabulary import Vocabulary
+
+LETTERS = Vocabulary("characters", ("", " ", *"abcdefghijklmnopqrstuvwxyz"))
+
+
+def decoder_of(folder, text, vocabulary, **more):
+    (folder / "text.txt").write_text(text)
+    earsmith.lm(folder / "text.txt", folder / "lm.arpa", order=3, language="en")
+    return BeamDecoder.open(folder / "lm.arpa", vocabulary, Normaliser(), **more)
+
+
+def spoken(text, vocabulary=LETTERS, doubts=()):
+    """Clear scores, except that at each (place, letter) of `doubts` that letter is likelier."""
+    ids = vocabulary.encode(text)
+    logits = np.zeros((2 * len(ids), len(vocabulary)), np.float32)
+    logits[1::2, 0] = logits[np.arange(0, len(logits), 2), ids] = 14
+    for place, letter in doubts:
+        logits[2 * place, vocabulary.tokens.index(letter)] = 14.5
+    return torch.from_numpy(logits).log_softmax(1).numpy()
+
+
+@pytest.mark.parametrize(
+    "vocabulary",
+    [
+        Vocabulary("characters", ("", " ", "a", "b")),
+        Vocabulary("subwords", ("", " a", "b", " ab", "a")),
+    ],
+)
+def test_beam_search_equals_exhaustive_search(tmp_path, vocabulary):
+    decoder = decoder_of(tmp_path, "a ab\nab b a\nba a a\nab", vocabulary)
+    for seed in range(25):
+        chance = np.random.default_rng(seed)
+        logits = 1.5 * chance.standard_normal((chance.integers(1, 6), len(vocabulary)), np.float32)
+        scores = torch.from_numpy(logits).log_softmax(1).numpy()
+        weights = Weights(chance.uniform(0, 1.5), chance.uniform(-1, 3), -0.5)
+        sounds = defaultdict(float)
+        for path in map(np.array, product(range(len(vocabulary)), repeat=len(scores))):
+            text = vocabulary.decode(path[token_starts(path)])
+            sounds[text] += math.exp(scores[np.arange(len(path)), path].sum())
+        totals = {}
+        for text, sound in sounds.items():
+            words = text.split()
+            letters = sum(len(word) for word in words if word not in decoder.model.words)
+            log10 = sum(decoder.model.log10(words)) + weights.unknown_letter * letters
+            language = weights.lm_weight * math.log(10) * log10 + weights.word_bonus * len(words)
+            totals[text] = math.log(sound) + language
+        found = replace(decoder, weights=weights, width=2_000, margin=100.0).text(scores)
+        assert totals[found] == pytest.approx(max(totals.values()), abs=1e-4)
+
+
+def test_clear_scores_without_weight_give_the_greedy_transcript(tmp_path):
+    decoder = replace(decoder_of(tmp_path, "other words", LETTERS), weights=Weights(0.0, 0.0))
+    scores = spoken("all good bees", doubts=[(4, "w")])
+    assert decoder.text(scores) == greedy(scores, LETTERS) == "all wood bees"
+    assert decoder.text(scores[:0]) == ""
+
+
+def test_an_upper_case_file_mends_a_lower_case_model(tmp_path):
+    (path := tmp_path / "upper.lm").write_text(shared("arpa/turtle.lm").read_text())
+    lines = [
+        x if x.startswith(("\\", "ngram")) else x.upper() for x in path.read_text().splitlines()
+    ]
+    path.write_text("\n".join(lines).replace("<S>", "<s>").replace("</S>", "</s>"))
+    scores = spoken("go forward ten meters", doubts=[(3, "v"), (12, "a")])
+    assert greedy(scores, LETTERS) == "go vorward tan meters"
+    assert BeamDecoder.open(path, LETTERS, Normaliser()).text(scores) == "go forward ten meters"
+
+
+def test_a_model_of_another_script_is_refused(tmp_path):
+    with pytest.raises(earsmith.UserError, match="cannot be spelt"):
+        decoder_of(tmp_path, "привет мир", LETTERS)
+
+
+def test_a_hot_word_wins_a_doubt_with_or_without_a_model(tmp_path):
+    scores = spoken("call zoe", doubts=[(5, "t")])
+    assert decoder_of(tmp_path, "call toe", LETTERS).text(scores) == "call toe"
+    assert decoder_of(tmp_path, "call toe", LETTERS, hotwords=["Zoe"]).text(scores) == "call zoe"
+    assert BeamDecoder.open(None, LETTERS, Normaliser(), ["Zoe"]).text(scores) == "call zoe"
+
+
+def test_a_script_without_spaces_is_modelled_by_character(tmp_path):
+    vocabulary = Vocabulary("characters", ("", " ", *"今天气汽好"))
+    scores = spoken("今天天气好", vocabulary, [(3, "汽")])
+    assert decoder_of(tmp_path, "天气好\n今天天气", vocabulary).text(scores) == "今天天气好"
+
+
+def test_the_likelihood_of_a_text_is_pytorchs():
+    scores = torch.randn(30, 5, generator=torch.Generator().manual_seed(0)).log_softmax(1)
+    ids = torch.tensor([[1, 1, 3, 2, 4, 4]])
+    loss = torch.nn.functional.ctc_loss(scores[:, None], ids, [30], [6], reduction="sum")
+    assert log_likelihood(scores.numpy(), ids[0].int().numpy()) == pytest.approx(-float(loss), 1e-5)

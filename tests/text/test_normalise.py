@@ -1,0 +1,72 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from earsmith.errors import UserError
+from earsmith.text.alphabet import find_strays
+from earsmith.text.normalise import Normaliser
+
+
+@pytest.mark.parametrize(
+    ("language", "raw", "normal"),
+    [
+        ("de", "Straße STRAẞE Maße Masse", "straße straße maße masse"),
+        ("es", "¿Año? ¡ano!", "año ano"),
+        ("tr", "IŞIK İzmir", "ışık izmir"),
+        ("en", "IS İzmir", "is izmir"),
+        ("el", "ΟΔΟΣ", "οδος"),
+        ("de", "Scho\u0308ffen\u00a0„im\u00admer“ – ﬁx", "schöffen immer fix"),
+        ("en", "‘Don’t’, the dogs' rock`n´roll", "don't the dogs rock'n'roll"),
+        ("uk", "пʼять", "п'ять"),
+        ("ca", "Col·lecció · l’any", "col·lecció l'any"),
+        ("hi", "नमस्ते, दुनिया।", "नमस्ते दुनिया"),
+        ("th", "น้ำ ทำ", "น้ำ ทำ"),
+        ("fa", "می\u200cروم؟", "می\u200cروم"),
+        ("zh-CN", "今天，天气好。有１０５个", "今天天气好有一百零五个"),
+        ("ja", "コーヒー、ください", "コーヒーください"),
+        ("de", "7, 1.000 und 3,5", "sieben eintausend und drei komma fünf"),
+        (
+            "en",
+            "1,000 or 3.50 on the 21st",
+            "one thousand or three point five zero on the twenty first",
+        ),
+        ("en", "007 mp3", "zero zero seven mp three"),
+        ("es", "21 años", "veintiuno años"),
+        ("ar", "٣", "ثلاثة"),
+        ("und", "Room 7", "room 7"),
+    ],
+)
+def test_text_is_normalised_by_the_rules_of_its_language(language, raw, normal):
+    assert Normaliser(language)(raw) == normal
+
+
+@given(
+    st.text(st.characters(exclude_categories=["Cs"])), st.sampled_from(["und", "de", "tr", "zh"])
+)
+def test_normalising_twice_changes_nothing(text, language):
+    normaliser = Normaliser(language)
+    assert normaliser(normaliser(text)) == normaliser(text)
+
+
+def test_replacements_ignore_case_and_are_applied_once():
+    normaliser = Normaliser("de", {"%": " Prozent", "Z.B.": "zum Beispiel", "zum": "zu dem"})
+    assert normaliser("z.B. 5%") == "zum beispiel fünf prozent"
+    assert Normaliser.from_dict(normaliser.to_dict()) == normaliser
+
+
+def test_a_language_goes_by_several_names():
+    assert {Normaliser(name).language for name in ("DE", "deu", "German")} == {"de"}
+    with pytest.raises(UserError, match="not a language code"):
+        Normaliser("Klingonese")
+
+
+def test_only_a_large_corpus_loses_its_strays_and_never_its_own_letters():
+    counts = {"e": 900, "o": 800, "ß": 1, "q": 1, "é": 2, "ø": 1, "ж": 1}
+    strays = find_strays(counts, 1000, "de", None)
+    assert (strays.folds, strays.foreign) == ({"é": "e", "ø": "o"}, {"ж"})
+    assert not find_strays(counts, 100, "de", None).folds
+
+
+def test_a_language_without_a_table_keeps_the_rare_letters_of_its_script():
+    strays = find_strays({"的": 900, "の": 1, "龘": 1, "ж": 1}, 1000, "zh", None)
+    assert (strays.folds, strays.foreign) == ({}, {"ж"})

@@ -1,0 +1,110 @@
+"""What can be known of the GPU path without a GPU.
+
+PyTorch's meta device has shapes and no values. So it refuses a tensor that was left on the CPU, and
+anything that would make the host wait for a result.
+"""
+
+import numpy as np
+import pytest
+import torch
+from networks import tiny_pretrained
+from support import SMALL, steps_of
+
+import earsmith
+from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
+from earsmith.features.masks import bounded
+from earsmith.models import jasper
+from earsmith.models.pretrained import options_of
+from earsmith.models.saved import build_network
+from earsmith.settings.recipe import AugmentSettings
+from earsmith.text.vocabulary import Vocabulary
+from earsmith.training import loader, staging
+
+LETTERS = Vocabulary("characters", ("", *" abc"))
+META = torch.device("meta")
+OPTIONS = {
+    "conformer": {"width": 40, "channels": 8, "layerdrop": 0.2},
+    "jasper-tiny": {"scale": 0.125, "units": 2},
+    "quartznet-tiny": jasper.PRESETS["quartznet-tiny"],
+    "deepspeech": {"width": 32},
+    "keyword-net": {},
+    "audio-transformer": {},
+    "pretrained": None,
+}
+
+
+@pytest.fixture
+def meta(monkeypatch):
+    """Autocast refuses that device, even to be turned off."""
+    autocast = torch.autocast
+    monkeypatch.setattr(torch, "autocast", lambda _, **options: autocast("cpu", **options))
+    return META
+
+
+def built(name, folder):
+    if name == "pretrained":
+        tiny_pretrained(folder)
+    network = build_network(
+        name, options_of(str(folder)) if name == "pretrained" else OPTIONS[name], LETTERS
+    )
+    network.at_step(1)
+    return network
+
+
+def logits_of(network, lengths, device):
+    speeds, draws = torch.ones(len(lengths)), torch.rand(len(lengths), DRAWS_PER_CLIP)
+    augmentation = Augmentation(AugmentSettings(), speeds.to(device), draws.to(device), 0)
+    audio = torch.randn(len(lengths), bounded(max(lengths), device), device=device)
+    return network(audio, torch.tensor(lengths), augmentation)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_pass_never_waits_for_the_device_and_near_lengths_share_a_shape(name, meta, tmp_path):
+    network = built(name, tmp_path).to(meta)
+    first, second = (logits_of(network, [longest, 9_000], META) for longest in (22_800, 23_000))
+    first.sum().backward()
+    assert first.shape == second.shape
+    assert all(p.grad.is_meta for p in network.parameters() if p.grad is not None)
+
+
+def test_lengths_up_to_40_seconds_give_few_shapes_and_little_padding():
+    frames = np.arange(1, 4_001)
+    padded = np.array([bounded(int(count), META) for count in frames])
+    assert (padded >= frames).all()
+    assert len(set(padded)) <= 100
+    assert padded.sum() < 1.03 * frames.sum()
+
+
+@pytest.mark.parametrize("name", ["conformer", "pretrained", "deepspeech-tiny"])
+def test_staged_audio_in_rounded_shapes_gives_the_same_losses(name, store, tmp_path, monkeypatch):
+    tiny_pretrained(tmp_path / "base")
+    model = str(tmp_path / "base") if name == "pretrained" else name
+    settings = {key: value for key, value in SMALL.items() if not key.startswith("model")}
+    settings |= {"model.dropout": 0.0, "execution.micro_batch_seconds": 7}
+    earsmith.train(store, tmp_path / "plain", model=model, max_steps=3, settings=settings)
+
+    for module in ("features.mel", "training.step", "training.staging"):
+        monkeypatch.setattr(f"earsmith.{module}.bounded", lambda count, _: bounded(count, META))
+    monkeypatch.setattr(loader, "stage_for", staging.Stage)
+    earsmith.train(store, tmp_path / "staged", model=model, max_steps=3, settings=settings)
+    plain, staged = ([s["loss"] for s in steps_of(tmp_path / run)] for run in ("plain", "staged"))
+    assert staged == pytest.approx(plain, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["conformer", "pretrained"])
+def test_the_layers_compile_to_one_graph_for_all_lengths(name, meta, tmp_path, monkeypatch):
+    graphs, compile = [], torch.compile
+
+    def counted(function, **options):
+        return compile(function, backend=backend, fullgraph=True, **options)
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", counted)
+    network = built(name, tmp_path).to(meta)
+    network.compile_layers()
+    for lengths in ([40_000, 30_000, 9_000], [52_000, 9_000], [70_000] * 4 + [60_000]):
+        logits_of(network, lengths, META)
+    assert len(graphs) == 1

@@ -1,0 +1,74 @@
+"""AN4 from raw corpus to test WER, beside NeMo's Conformer-CTC: for as long, and in a third of it.
+
+python benchmarks/an4.py ../shared/data/an4 [--minutes 10] [--seed 0] [--keep FOLDER]
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from harness import EARSMITH, PEERS, WORK, Row, measure, peer_python, print_table
+
+from earsmith.runs.model import ModelHeader
+from earsmith.settings.cores import usable_cores
+
+# NeMo's clock starts at its first batch. Ours also counts preparing, imports and the report.
+OWN_SET_UP_SECONDS = 25
+# A little larger than earsmith's default model, at that model's depth.
+PEER_PARAMETERS = 1_100_000
+
+
+def ours(options, run, budget):
+    flags = ["--language", "en", "--budget", budget, "--procs", usable_cores(), "--json"]
+    done = measure([*EARSMITH, "train", options.corpus, "-o", run, "--seed", options.seed, *flags])
+    scores = json.loads(measure([*EARSMITH, "evaluate", run, options.corpus, "--json"]).stdout)
+    found, header = json.loads(done.stdout) | scores, ModelHeader.read(run / "model")
+    pace = found["audio_seconds"] / found["elapsed_seconds"]
+    more = {
+        "seconds": done.seconds,
+        "parameters": header.parameters,
+        "audio_seconds_a_second": pace,
+    }
+    return found | more, header
+
+
+def compare(own, peer):
+    lines = [
+        ("parameters", "parameters", None, ","),
+        ("whole command, seconds", "seconds", "lower", ".0f"),
+        ("audio seconds a second", "audio_seconds_a_second", "higher", ",.0f"),
+        ("dev WER", "dev_wer", "lower", ".1%"),
+        ("test WER", "wer", "lower", ".1%"),
+    ]
+    print_table("NeMo", [Row(what, own[key], peer[key], *rest) for what, key, *rest in lines])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep", type=Path, help="a new folder in which to keep earsmith's runs")
+    options = parser.parse_args()
+    nemo, seconds = peer_python("nemo"), options.minutes * 60
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        runs = options.keep or Path(scratch)
+        whole, header = ours(options, runs / "whole", seconds)
+        third, _ = ours(options, runs / "third", seconds / 3 - OWN_SET_UP_SECONDS)
+        same = {
+            **{key: header.options[key] for key in ("layers", "heads", "kernel")},
+            "pieces": len(header.vocabulary["tokens"]),
+            "parameters": max(header.parameters, PEER_PARAMETERS),
+            "seconds": seconds,
+            "threads": usable_cores(),
+            "seed": options.seed,
+        }
+        flags = [f"--{key}={value}" for key, value in same.items()]
+        theirs = measure([nemo, PEERS / "nemo_conformer.py", options.corpus, scratch, *flags])
+    for own in (whole, third):
+        compare(own, json.loads(theirs.stdout) | {"seconds": theirs.seconds})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Conformer training beside NeMo at the same size, frame rate, batch and dropout.
+
+python benchmarks/conformer.py ../shared/data/an4 [--seconds 40]
+
+NeMo runs in fp32 and in bf16, and its better pace counts. The larger model's matrix products are
+also set against what one large product reaches on the same cores, in the same precision.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from harness import PEERS, WORK, Row, measure, pace_of, peer_python, print_table, trained_steps
+
+from earsmith.models.products import product
+from earsmith.settings.cores import usable_cores
+from earsmith.training.checks.machine import cpu_has_bf16
+
+# Width, layers, kernel and audio seconds a step.
+SIZES = {"1.5M": (120, 4, 15, 30), "13M": (184, 16, 31, 120)}
+
+
+def best_product_rate():
+    """Floating-point operations a second."""
+    dtype, seconds = torch.bfloat16 if cpu_has_bf16() else torch.float32, []
+    a, b = torch.randn(2, 2048, 2048).to(dtype)
+    for _ in range(30):
+        started = time.perf_counter()
+        product(a, b.T)
+        seconds.append(time.perf_counter() - started)
+    return 2 * 2048**3 / sorted(seconds)[len(seconds) // 2]
+
+
+def operations(header, steps):
+    """Of the linear layers and attention, forward and backward, without padding."""
+    width, layers, outputs = (
+        *map(header.options.get, ("width", "layers")),
+        len(header.vocabulary["tokens"]),
+    )
+    inward = 2 * header.options["stride"] * header.options["bins"] * width
+    a_frame = 6 * (23 * width**2 * layers + 2 * width * outputs) + 4 * inward
+    frames = [(25 * step["audio_seconds"], step["clips"]) for step in steps]
+    return sum(count * (a_frame + 12 * layers * width * count / clips) for count, clips in frames)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--seconds", type=float, default=40)
+    options = parser.parse_args()
+    nemo, cores, rows = peer_python("nemo"), usable_cores(), []
+    for name, (width, layers, kernel, batch) in SIZES.items():
+        shape = {"layers": layers, "heads": 4, "kernel": kernel}
+        model = {**shape, "width": width, "expansion": 4, "stride": 4, "bins": 80, "dropout": 0.1}
+        settings = {f"model.{key}": value for key, value in model.items()}
+        settings |= {"batch.seconds": batch, "text.subwords": 256, "evaluation.average": 1}
+        settings |= {"augment.join": 0}  # The peer attends over single clips too.
+        flags = ["--language", "en", "--budget", options.seconds, "--procs", cores]
+        header, steps = trained_steps(options.corpus, *flags, **settings)
+        rate = operations(header, steps) / sum(step["seconds"] for step in steps)
+        share = rate / best_product_rate()
+        print(f"{name}: {rate / 1e9:.0f} GFLOP/s, {share:.0%} of the machine's rate.")
+        same = shape | {"parameters": header.parameters, "batch": batch, "pieces": 256}
+        same |= {"seconds": options.seconds, "threads": cores}
+        peers = []
+        for precision in ("32", "bf16-mixed")[: 1 + cpu_has_bf16()]:
+            flags = [f"--{key}={value}" for key, value in (same | {"precision": precision}).items()]
+            with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+                script = [nemo, PEERS / "nemo_conformer.py", options.corpus, scratch, "--pace-only"]
+                peers.append(json.loads(measure([*script, *flags]).stdout))
+        fastest = max(peer["audio_seconds_a_second"] for peer in peers)
+        rows.append(
+            Row(f"{name}, parameters", header.parameters, peers[0]["parameters"], None, ",")
+        )
+        rows.append(
+            Row(f"{name}, audio seconds a second", pace_of(steps), fastest, "higher", ",.0f")
+        )
+    print_table("NeMo", rows)
+
+
+if __name__ == "__main__":
+    main()

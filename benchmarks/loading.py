@@ -1,0 +1,97 @@
+"""Loading with log-mel features on one core, beside Lhotse; and training while reads are slow.
+
+../shared/tools/grow-common-voice ../shared/data/common-voice/de /tmp/cv-4k 4000
+python benchmarks/loading.py /tmp/cv-4k
+
+Lhotse reads its usual Shar export, FLAC at 16 kHz, in both comparisons. The corpus must hold over
+4.4 hours, or the loader would keep it decoded in memory. Each takes its best of three rounds.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import torch
+from harness import PEERS, WORK, Row, measure, pace_of, peer_python, print_table, trained_steps
+
+import earsmith
+from earsmith.launch.place import Place
+from earsmith.models.saved import padded
+from earsmith.settings.run import Settings
+from earsmith.store.reader import Store
+from earsmith.text.vocabulary import characters_of
+from earsmith.training.group import Group
+from earsmith.training.loader import Loader
+from earsmith.training.setup import Setup
+from earsmith.training.tuning import tuned
+
+BATCH_SECONDS, ROUNDS = 60, 3
+SLOW_READS = (
+    "import os, time; read = os.pread; os.pread = lambda *a: time.sleep(0.01) or read(*a);"
+    "from earsmith.cli import main; main()"
+)
+
+
+@contextmanager
+def one_core():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    yield
+    os.sched_setaffinity(0, allowed)
+
+
+def loading_pace(store):
+    clips, features, seconds = Store(store).all, earsmith.LogMel(80), 0.0
+    settings = Settings(batch={"seconds": BATCH_SECONDS}, augment={"speed": 0})
+    setup, group = (
+        Setup(settings, characters_of(clips.column("text")), clips, clips),
+        Group(Place()),
+    )
+    started = time.perf_counter()
+    with tuned(1), closing(Loader(setup, group, 0, 0, resamples=False)) as loader:
+        while not (batch := next(loader)).position.epoch:
+            audio = padded([clip.audio for clip in batch.clips], group.device)
+            features(audio, torch.from_numpy(batch.share.samples), None)
+            seconds += batch.share.seconds
+    return seconds / (time.perf_counter() - started)
+
+
+def lhotse_pace(python, shar):
+    done = measure([python, PEERS / "lhotse_loader.py", shar, BATCH_SECONDS])
+    return json.loads(done.stdout)["audio_seconds_a_second"]
+
+
+def main(corpus):
+    python, rows = peer_python("loaders"), []
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        shar, stores = Path(scratch, "shar"), {}
+        measure([python, PEERS / "prepare_peer.py", "lhotse", corpus, shar, 2])
+        for name, storage in (("mp3", "compact"), ("FLAC", "flac")):
+            earsmith.prepare(corpus, stores.setdefault(name, Path(scratch, name)), storage=storage)
+        with one_core():
+            rounds = [
+                [lhotse_pace(python, shar), *map(loading_pace, stores.values())]
+                for _ in range(ROUNDS)
+            ]
+        theirs, *ours = map(max, zip(*rounds, strict=True))
+        for name, pace in zip(stores, ours, strict=True):
+            rows.append(Row(f"audio seconds a second, from {name}", pace, theirs, "higher", ",.0f"))
+        print_table("Lhotse", rows)
+        for name, program in (
+            ("no delay", ["-m", "earsmith"]),
+            ("10 ms a read", ["-c", SLOW_READS]),
+        ):
+            flags = ["--model", "conformer-tiny", "--budget", "15s"]
+            _, steps = trained_steps(stores["mp3"], *flags, launcher=[sys.executable, *program])
+            waited, whole = (
+                sum(step[key] for step in steps) for key in ("wait_seconds", "seconds")
+            )
+            print(f"{name}: {pace_of(steps):,.0f} audio s/s; the model waits {waited / whole:.1%}.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:]) if len(sys.argv) == 2 else sys.exit(__doc__)

@@ -1,0 +1,60 @@
+"""Print docs/settings.md from the settings' own docstrings. `make docs` runs this."""
+
+import json
+
+from pydantic import BaseModel
+
+from earsmith.models.table import PRESETS, PRETRAINED, architecture_of
+from earsmith.settings.cluster import Cluster
+from earsmith.settings.run import RECIPE_TABLES, Settings
+
+HEAD = """\
+# Settings
+
+Give settings in a TOML file (`--config FILE`), or one at a time (`--set batch.seconds=120`). A flag
+beats `--set`, which beats the file. An unknown key is an error. Times are seconds, or text such as
+`10m`, `1h30m` or `24:00:00`.
+
+The values below are fallbacks. Each model chooses its own to suit the corpus, the devices and the
+budget, and `RUN/config.toml` shows what a run chose."""
+
+
+def rows(kind, prefix=""):
+    for name, field in kind.model_fields.items():
+        value = None if field.is_required() else field.get_default(call_default_factory=True)
+        if isinstance(value, BaseModel):
+            yield from rows(type(value), f"{name}.")
+        else:
+            shown = "" if value is None else f"`{json.dumps(value)}`"
+            yield f"| `{prefix}{name}` | {shown} | {field.description} |"
+
+
+def section(title, text, lines):
+    print(
+        f"\n## {title}\n\n{text}\n\n| key | fallback | meaning |\n| --- | --- | --- |",
+        *lines,
+        sep="\n",
+    )
+
+
+def main():
+    print(HEAD)
+    fixed = [row for row in rows(Settings) if row[3:].split("`")[0].split(".")[0] in RECIPE_TABLES]
+    section("The recipe", "These are fixed once a run has begun.", fixed)
+    text = "These may change from job to job. All but `execution` are remembered."
+    section("The job", text, [row for row in rows(Settings) if row not in fixed])
+    kinds = {}
+    for name in (*PRESETS, PRETRAINED):
+        kinds.setdefault(architecture_of(name).options, []).append(name)
+    for options, names in kinds.items():
+        title = f"Options of {names[0].removesuffix('-5x3')} models"
+        section(
+            title,
+            f"For `{'`, `'.join(names)}`.".replace("`pretrained`", "a Hugging Face model"),
+            rows(options, "model."),
+        )
+    section("Profiles", "The keys of the file that `--on` names.", rows(Cluster))
+
+
+if __name__ == "__main__":
+    main()

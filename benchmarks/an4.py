@@ -1,6 +1,8 @@
 """AN4 from raw corpus to test WER, beside NeMo's Conformer-CTC: for as long, and in a third of it.
 
 python benchmarks/an4.py ../shared/data/an4 [--minutes 10] [--seed 0] [--keep FOLDER]
+
+On a CPU with bf16, NeMo first runs briefly in fp32 and in bf16, and then trains in the faster.
 """
 
 import argparse
@@ -10,13 +12,16 @@ from pathlib import Path
 
 from harness import EARSMITH, PEERS, WORK, Row, measure, peer_python, print_table
 
+from earsmith.console import note
 from earsmith.runs.model import ModelHeader
 from earsmith.settings.cores import usable_cores
+from earsmith.training.checks.machine import cpu_has_bf16
 
 # NeMo's clock starts at its first batch. Ours also counts preparing, imports and the report.
 OWN_SET_UP_SECONDS = 25
 # A little larger than earsmith's default model, at that model's depth.
 PEER_PARAMETERS = 1_100_000
+PROBE_SECONDS = 45
 
 
 def ours(options, run, budget):
@@ -31,6 +36,18 @@ def ours(options, run, budget):
         "audio_seconds_a_second": pace,
     }
     return found | more, header
+
+
+def theirs(command, seconds):
+    def pace(precision):
+        flags = ["--pace-only", "--seconds", PROBE_SECONDS, "--precision", precision]
+        found = json.loads(measure([*command, *flags]).stdout)["audio_seconds_a_second"]
+        note(f"NeMo at precision {precision}: {found:.0f} audio seconds a second")
+        return found
+
+    precision = max(("32", "bf16-mixed"), key=pace) if cpu_has_bf16() else "32"
+    done = measure([*command, "--seconds", seconds, "--precision", precision])
+    return json.loads(done.stdout) | {"seconds": done.seconds}
 
 
 def compare(own, peer):
@@ -60,14 +77,13 @@ def main():
             **{key: header.options[key] for key in ("layers", "heads", "kernel")},
             "pieces": len(header.vocabulary["tokens"]),
             "parameters": max(header.parameters, PEER_PARAMETERS),
-            "seconds": seconds,
             "threads": usable_cores(),
             "seed": options.seed,
         }
         flags = [f"--{key}={value}" for key, value in same.items()]
-        theirs = measure([nemo, PEERS / "nemo_conformer.py", options.corpus, scratch, *flags])
+        peer = theirs([nemo, PEERS / "nemo_conformer.py", options.corpus, scratch, *flags], seconds)
     for own in (whole, third):
-        compare(own, json.loads(theirs.stdout) | {"seconds": theirs.seconds})
+        compare(own, peer)
 
 
 if __name__ == "__main__":

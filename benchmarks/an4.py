@@ -10,12 +10,11 @@ import json
 import tempfile
 from pathlib import Path
 
-from harness import EARSMITH, PEERS, WORK, Row, measure, peer_python, print_table
+from harness import EARSMITH, WORK, Row, measure, peer_python, print_table
+from nemo_peer import PRECISIONS, fastest_nemo, run_nemo
 
-from earsmith.console import note
 from earsmith.runs.model import ModelHeader
 from earsmith.settings.cores import usable_cores
-from earsmith.training.checks.machine import cpu_has_bf16
 
 # NeMo's clock starts at its first batch. Ours also counts preparing, imports and the report.
 OWN_SET_UP_SECONDS = 25
@@ -38,16 +37,11 @@ def ours(options, run, budget):
     return found | more, header
 
 
-def theirs(command, seconds):
-    def pace(precision):
-        flags = ["--pace-only", "--seconds", PROBE_SECONDS, "--precision", precision]
-        found = json.loads(measure([*command, *flags]).stdout)["audio_seconds_a_second"]
-        note(f"NeMo at precision {precision}: {found:.0f} audio seconds a second")
-        return found
-
-    precision = max(("32", "bf16-mixed"), key=pace) if cpu_has_bf16() else "32"
-    done = measure([*command, "--seconds", seconds, "--precision", precision])
-    return json.loads(done.stdout) | {"seconds": done.seconds}
+def theirs(corpus, seconds, same):
+    precision = PRECISIONS[0]
+    if len(PRECISIONS) > 1:
+        precision = fastest_nemo(corpus, seconds=PROBE_SECONDS, **same)["precision"]
+    return run_nemo(corpus, seconds=seconds, precision=precision, **same)
 
 
 def compare(own, peer):
@@ -68,20 +62,20 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep earsmith's runs")
     options = parser.parse_args()
-    nemo, seconds = peer_python("nemo"), options.minutes * 60
+    peer_python("nemo")  # A failed install should show before the long runs.
+    seconds = options.minutes * 60
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
         runs = options.keep or Path(scratch)
         whole, header = ours(options, runs / "whole", seconds)
         third, _ = ours(options, runs / "third", seconds / 3 - OWN_SET_UP_SECONDS)
-        same = {
-            **{key: header.options[key] for key in ("layers", "heads", "kernel")},
-            "pieces": len(header.vocabulary["tokens"]),
-            "parameters": max(header.parameters, PEER_PARAMETERS),
-            "threads": usable_cores(),
-            "seed": options.seed,
-        }
-        flags = [f"--{key}={value}" for key, value in same.items()]
-        peer = theirs([nemo, PEERS / "nemo_conformer.py", options.corpus, scratch, *flags], seconds)
+    same = {
+        **{key: header.options[key] for key in ("layers", "heads", "kernel")},
+        "pieces": len(header.vocabulary["tokens"]),
+        "parameters": max(header.parameters, PEER_PARAMETERS),
+        "threads": usable_cores(),
+        "seed": options.seed,
+    }
+    peer = theirs(options.corpus, seconds, same)
     for own in (whole, third):
         compare(own, peer)
 

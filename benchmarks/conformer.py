@@ -7,13 +7,12 @@ also set against what one large product reaches on the same cores, in the same p
 """
 
 import argparse
-import json
-import tempfile
 import time
 from pathlib import Path
 
 import torch
-from harness import PEERS, WORK, Row, measure, pace_of, peer_python, print_table, trained_steps
+from harness import Row, pace_of, peer_python, print_table, trained_steps
+from nemo_peer import fastest_nemo
 
 from earsmith.models.products import product
 from earsmith.settings.cores import usable_cores
@@ -51,7 +50,8 @@ def main():
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--seconds", type=float, default=40)
     options = parser.parse_args()
-    nemo, cores, rows = peer_python("nemo"), usable_cores(), []
+    peer_python("nemo")  # A failed install should show before the long runs.
+    cores, rows = usable_cores(), []
     for name, (width, layers, kernel, batch) in SIZES.items():
         shape = {"layers": layers, "heads": 4, "kernel": kernel}
         model = {**shape, "width": width, "expansion": 4, "stride": 4, "bins": 80, "dropout": 0.1}
@@ -65,16 +65,9 @@ def main():
         print(f"{name}: {rate / 1e9:.0f} GFLOP/s, {share:.0%} of the machine's rate.")
         same = shape | {"parameters": header.parameters, "batch": batch, "pieces": 256}
         same |= {"seconds": options.seconds, "threads": cores}
-        peers = []
-        for precision in ("32", "bf16-mixed")[: 1 + cpu_has_bf16()]:
-            flags = [f"--{key}={value}" for key, value in (same | {"precision": precision}).items()]
-            with tempfile.TemporaryDirectory(dir=WORK) as scratch:
-                script = [nemo, PEERS / "nemo_conformer.py", options.corpus, scratch, "--pace-only"]
-                peers.append(json.loads(measure([*script, *flags]).stdout))
-        fastest = max(peer["audio_seconds_a_second"] for peer in peers)
-        rows.append(
-            Row(f"{name}, parameters", header.parameters, peers[0]["parameters"], None, ",")
-        )
+        peer = fastest_nemo(options.corpus, **same)
+        fastest = peer["audio_seconds_a_second"]
+        rows.append(Row(f"{name}, parameters", header.parameters, peer["parameters"], None, ","))
         rows.append(
             Row(f"{name}, audio seconds a second", pace_of(steps), fastest, "higher", ",.0f")
         )

@@ -13,8 +13,8 @@ from pathlib import Path
 from harness import EARSMITH, WORK, Row, measure, peer_python, print_table
 from nemo_peer import PRECISIONS, fastest_nemo, run_nemo
 
+from earsmith.machine.cores import usable_cores
 from earsmith.runs.model import ModelHeader
-from earsmith.settings.cores import usable_cores
 
 # NeMo's clock starts at its first batch. Ours also counts preparing, imports and the report.
 OWN_SET_UP_SECONDS = 25

@@ -14,9 +14,9 @@ import torch
 from harness import Row, pace_of, peer_python, print_table, trained_steps
 from nemo_peer import fastest_nemo
 
-from earsmith.models.products import product
-from earsmith.settings.cores import usable_cores
-from earsmith.training.checks.machine import cpu_has_bf16
+from earsmith.machine.cores import usable_cores
+from earsmith.machine.probe import cpu_has_bf16
+from earsmith.models.cpu_kernels.matmul import product
 
 # Width, layers, kernel and audio seconds a step.
 SIZES = {"1.5M": (120, 4, 15, 30), "13M": (184, 16, 31, 120)}

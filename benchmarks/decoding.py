@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 from harness import PEERS, WORK, Row, measure, peer_python, print_table
 
-from earsmith.commands.backends import open_backend
 from earsmith.commands.listening import Decoding, listener_for
 from earsmith.decoding.greedy import greedy
 from earsmith.decoding.weights import BEAM_WIDTH
+from earsmith.inference.loading import open_backend
 from earsmith.inference.references import references
 from earsmith.inference.scoring import BATCH_SECONDS, scored
 from earsmith.runs.folder import Run
-from earsmith.scoring.rates import Counts, count_errors
+from earsmith.scoring.rates import ErrorCounts, count_errors
 from earsmith.store.of_run import store_of_run
 
 TIMED_SECONDS = 3
@@ -38,7 +38,7 @@ def main(run, lm, width=BEAM_WIDTH):
         said[split], scores[split] = references(backend, clips), [found[k] for k in sorted(found)]
 
     def wer(heard):
-        return sum(map(count_errors, said["test"], heard), Counts()).wer
+        return sum(map(count_errors, said["test"], heard), ErrorCounts()).wer
 
     ours, passes, started = wer(map(decoder.text, scores["test"])), 0, time.perf_counter()
     while (seconds := time.perf_counter() - started) < TIMED_SECONDS:

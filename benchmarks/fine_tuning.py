@@ -14,9 +14,9 @@ import numpy as np
 from harness import PEERS, WORK, Row, measure, pace_of, peer_python, print_table, trained_steps
 
 import earsmith
+from earsmith.machine.probe import cpu_has_bf16
 from earsmith.store.reader import Store
 from earsmith.text.vocabulary import characters_of
-from earsmith.training.checks.machine import cpu_has_bf16
 
 BASE, BATCH_CLIPS = "facebook/wav2vec2-base-960h", 4
 

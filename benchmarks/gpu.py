@@ -21,9 +21,9 @@ from harness import WORK, Row, pace_of, print_table
 from peers.hf_loop import pace as peer_pace
 
 import earsmith
-from earsmith.commands.synthesis import synthesise_corpus
 from earsmith.runs.metrics import read_metrics
 from earsmith.store.reader import Store
+from earsmith.synthesis.corpus import synthesise_corpus
 from earsmith.text.vocabulary import characters_of
 from earsmith.training.step import Stepper
 

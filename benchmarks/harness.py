@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import Literal
 
 from earsmith.console import note
+from earsmith.machine.cores import processor_name, usable_cores, usable_memory
 from earsmith.runs.metrics import read_metrics
 from earsmith.runs.model import ModelHeader
-from earsmith.settings.cores import processor_name, usable_cores, usable_memory
 
 PEERS = Path(__file__).resolve().parent / "peers"
 WORK = Path(__file__).resolve().parent / ".work"

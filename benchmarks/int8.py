@@ -14,15 +14,15 @@ import transformers
 from harness import EARSMITH, WORK, Row, measure, print_table
 
 import earsmith
-from earsmith.commands.splits import opened_split
-from earsmith.scoring.rates import Counts, count_errors
+from earsmith.scoring.rates import ErrorCounts, count_errors
+from earsmith.store.datasets import open_split
 from earsmith.text.normalise import Normaliser
 
 BASE = "facebook/wav2vec2-base-960h"
 
 
 def main(corpus):
-    with opened_split(Path(corpus), "all", Normaliser("en")) as (clips, _):
+    with open_split(Path(corpus), "all", Normaliser("en")) as (clips, _):
         audio, said = list(map(clips.audio, range(len(clips)))), clips.column("text").to_pylist()
 
     def figures(transcribe):
@@ -30,7 +30,7 @@ def main(corpus):
         started = time.perf_counter()
         heard = [transcribe(clip)["text"].lower() for clip in audio]
         pace = sum(map(len, audio)) / 16_000 / (time.perf_counter() - started)
-        return pace, sum(map(count_errors, said, heard), Counts()).wer
+        return pace, sum(map(count_errors, said, heard), ErrorCounts()).wer
 
     WORK.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:

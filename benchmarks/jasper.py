@@ -13,9 +13,9 @@ from harness import Row, print_table
 from torch import nn
 from torch.nn import functional
 
+from earsmith.machine.cores import usable_cores
+from earsmith.models.cpu_kernels.wide_conv import WideConv
 from earsmith.models.jasper import Jasper, JasperOptions
-from earsmith.models.wide_conv import WideConv
-from earsmith.settings.cores import usable_cores
 from earsmith.settings.recipe import OptimizerSettings
 from earsmith.text.vocabulary import Vocabulary
 from earsmith.training.optimizers import build_optimizer

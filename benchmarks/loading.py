@@ -19,12 +19,12 @@ import torch
 from harness import PEERS, WORK, Row, measure, pace_of, peer_python, print_table, trained_steps
 
 import earsmith
-from earsmith.launch.place import Place
+from earsmith.launch.topology import RankInfo
 from earsmith.models.saved import padded
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.settings.run import Settings
 from earsmith.store.reader import Store
 from earsmith.text.vocabulary import characters_of
-from earsmith.training.group import Group
 from earsmith.training.loader import Loader
 from earsmith.training.setup import Setup
 from earsmith.training.tuning import tuned
@@ -49,7 +49,7 @@ def loading_pace(store):
     settings = Settings(batch={"seconds": BATCH_SECONDS}, augment={"speed": 0})
     setup, group = (
         Setup(settings, characters_of(clips.column("text")), clips, clips),
-        Group(Place()),
+        ProcessGroup(RankInfo()),
     )
     started = time.perf_counter()
     with tuned(1), closing(Loader(setup, group, 0, 0, resamples=False)) as loader:

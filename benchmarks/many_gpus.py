@@ -14,11 +14,11 @@ from conformer import best_product_rate
 from gpu import CONFIGS
 from harness import hardware
 
+from earsmith.machine.cores import usable_cores
+from earsmith.machine.probe import cpu_has_bf16
 from earsmith.models.conformer_recipe import SIZES
 from earsmith.models.saved import build_network
-from earsmith.settings.cores import usable_cores
 from earsmith.text.vocabulary import Vocabulary
-from earsmith.training.checks.machine import cpu_has_bf16
 from earsmith.training.tuning import tuned
 
 GPUS, GPUS_A_NODE, HOP_SECONDS = (8, 32, 128, 512), 8, 20e-6

@@ -6,7 +6,7 @@ import tempfile
 from harness import PEERS, WORK, measure, peer_python
 
 from earsmith.console import note
-from earsmith.training.checks.machine import cpu_has_bf16
+from earsmith.machine.probe import cpu_has_bf16
 
 PRECISIONS = ("32", "bf16-mixed") if cpu_has_bf16() else ("32",)
 

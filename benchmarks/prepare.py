@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import EARSMITH, PEERS, WORK, Row, measure, peer_python, print_table
 
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
 
 NAMES = ("datasets", "lhotse")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")

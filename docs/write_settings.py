@@ -4,7 +4,7 @@ import json
 
 from pydantic import BaseModel
 
-from earsmith.models.table import PRESETS, PRETRAINED, architecture_of
+from earsmith.models.registry import PRESETS, PRETRAINED, architecture_of
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.run import RECIPE_TABLES, Settings
 

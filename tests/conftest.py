@@ -7,7 +7,7 @@ from hypothesis import settings
 from support import ROOT, SMALL
 
 import earsmith
-from earsmith.commands.synthesis import synthesise_corpus
+from earsmith.synthesis.corpus import synthesise_corpus
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100

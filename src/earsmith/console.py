@@ -98,17 +98,17 @@ class Status:
             self._logged = self._shown
             _write(line, _copies)
         from rich.console import Group
-        from rich.progress_bar import ProgressBar
+        from rich.progress_bar import ProgressBar as Bar
         from rich.text import Text
 
         texts = [Text(text, no_wrap=True, overflow="ellipsis") for text in more]
-        bar = ProgressBar(total=1.0, completed=fraction, width=60)
+        bar = Bar(total=1.0, completed=fraction, width=60)
         with suppress(OSError):
             self._live.update(Group(bar, Text(), Text(line), *texts), refresh=True)
 
 
-class Progress(Status):
-    """Progress through a known amount of work: `with Progress("Decoding", n) as p: p.advance()`."""
+class ProgressBar(Status):
+    """Progress through a known amount of work: call `advance` inside its `with` block."""
 
     def __init__(self, title: str, total: int, unit: str = "clips") -> None:
         super().__init__()
@@ -116,7 +116,7 @@ class Progress(Status):
         self._done = 0
         self._first: tuple[float, int] | None = None
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressBar":
         super().__enter__()
         return self
 

@@ -20,7 +20,7 @@ def slowed(folder, seconds):
     """A PYTHONPATH on which every step takes a while, so that a run outlasts a limit on any CPU."""
     (folder / "sitecustomize.py").write_text(
         "import sys, time\n"
-        "if 'earsmith.commands.rank' in sys.orig_argv:\n"
+        "if 'earsmith.training.rank' in sys.orig_argv:\n"
         "    from earsmith.training.step import Stepper\n"
         "    update = Stepper.update\n"
         f"    Stepper.update = lambda *given: time.sleep({seconds}) or update(*given)\n"

@@ -12,7 +12,7 @@ import earsmith
 from earsmith.decoding.alignment import log_likelihood
 from earsmith.decoding.decoder import BeamDecoder
 from earsmith.decoding.greedy import greedy, token_starts
-from earsmith.decoding.weights import Weights
+from earsmith.decoding.weights import LmWeights
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
 
@@ -48,7 +48,7 @@ def test_beam_search_equals_exhaustive_search(tmp_path, vocabulary):
         chance = np.random.default_rng(seed)
         logits = 1.5 * chance.standard_normal((chance.integers(1, 6), len(vocabulary)), np.float32)
         scores = torch.from_numpy(logits).log_softmax(1).numpy()
-        weights = Weights(chance.uniform(0, 1.5), chance.uniform(-1, 3), -0.5)
+        weights = LmWeights(chance.uniform(0, 1.5), chance.uniform(-1, 3), -0.5)
         sounds = defaultdict(float)
         for path in map(np.array, product(range(len(vocabulary)), repeat=len(scores))):
             text = vocabulary.decode(path[token_starts(path)])
@@ -65,7 +65,7 @@ def test_beam_search_equals_exhaustive_search(tmp_path, vocabulary):
 
 
 def test_clear_scores_without_weight_give_the_greedy_transcript(tmp_path):
-    decoder = replace(decoder_of(tmp_path, "other words", LETTERS), weights=Weights(0.0, 0.0))
+    decoder = replace(decoder_of(tmp_path, "other words", LETTERS), weights=LmWeights(0.0, 0.0))
     scores = spoken("all good bees", doubts=[(4, "w")])
     assert decoder.text(scores) == greedy(scores, LETTERS) == "all wood bees"
     assert decoder.text(scores[:0]) == ""

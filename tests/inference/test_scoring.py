@@ -11,14 +11,14 @@ from support import index_of, run_cli, shared
 
 import earsmith
 from earsmith.audio.decode import read_audio
-from earsmith.scoring.rates import Counts, count_errors, headline_metric
+from earsmith.scoring.rates import ErrorCounts, count_errors, headline_metric
 
 WORDS = st.lists(st.text("abc", min_size=1, max_size=3), min_size=1, max_size=6).map(" ".join)
 
 
 @given(st.lists(st.tuples(WORDS, WORDS | st.just("")), min_size=1, max_size=5))
 def test_error_rates_equal_those_of_jiwer(pairs):
-    counts = sum((count_errors(*pair) for pair in pairs), Counts())
+    counts = sum((count_errors(*pair) for pair in pairs), ErrorCounts())
     said, heard = map(list, zip(*pairs, strict=True))
     assert (counts.wer, counts.cer) == pytest.approx(
         (jiwer.wer(said, heard), jiwer.cer(said, heard))

@@ -9,7 +9,7 @@ from support import SMALL, as_flags, run_cli, start_cli, state_of, steps_of, wai
 
 import earsmith
 from earsmith.launch import sockets
-from earsmith.launch.place import Place, launched
+from earsmith.launch.topology import RankInfo, rank_from_environment
 from earsmith.settings.loading import parse_assignments
 
 AWKWARD = "a b'c\"$(touch ran)`touch ran`;$HOME\\,:"
@@ -112,14 +112,14 @@ def test_open_mpi_is_believed_before_slurm_and_a_batch_script_is_alone(monkeypat
     def place(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        return (found := launched()) and Place(**vars(found) | {"rendezvous": ""})
+        return (found := rank_from_environment()) and RankInfo(**vars(found) | {"rendezvous": ""})
 
     assert place(SLURM_PROCID=4, SLURM_NTASKS=5, SLURM_LOCALID=0, SLURM_NODEID=2) is None
-    assert place(SLURM_STEP_NUM_TASKS=5, SLURM_STEP_TASKS_PER_NODE="2(x2),1") == Place(
+    assert place(SLURM_STEP_NUM_TASKS=5, SLURM_STEP_TASKS_PER_NODE="2(x2),1") == RankInfo(
         4, 5, 0, 1, ""
     )
     mpi = {"RANK": 3, "SIZE": 8, "LOCAL_RANK": 1, "LOCAL_SIZE": 2}
-    assert place(**{f"OMPI_COMM_WORLD_{name}": value for name, value in mpi.items()}) == Place(
+    assert place(**{f"OMPI_COMM_WORLD_{name}": value for name, value in mpi.items()}) == RankInfo(
         3, 8, 1, 2, ""
     )
 

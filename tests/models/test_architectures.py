@@ -9,16 +9,16 @@ from support import shared, steps_of
 from torch import nn
 
 import earsmith
+from earsmith.machine.probe import cpu_has_bf16
 from earsmith.models import jasper
 from earsmith.models.conformer_recipe import SIZES
-from earsmith.models.interface import Job
+from earsmith.models.cpu_kernels.wide_conv import WideConv
+from earsmith.models.interface import Workload
 from earsmith.models.packing import Packing
+from earsmith.models.registry import architecture_of
 from earsmith.models.saved import TorchBackend, build_network
-from earsmith.models.table import architecture_of
-from earsmith.models.wide_conv import WideConv
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
-from earsmith.training.checks.machine import cpu_has_bf16
 from earsmith.training.optimizers import NovoGrad
 
 LETTERS = Vocabulary("characters", ("", *" 'abcdefghijklmnopqrstuvwxyz"))
@@ -31,7 +31,7 @@ def count_parameters(name, options):
 
 def defaults(name, hours, gpus=0, budget=None):
     samples, texts = np.full(100, 80_000), pa.chunked_array([["a b"] * 100])
-    job = Job(name, {}, "transcription", samples, texts, hours, False, gpus, 2, budget)
+    job = Workload(name, {}, "transcription", samples, texts, hours, False, gpus, 2, budget)
     return architecture_of(name).defaults(job)
 
 
@@ -111,7 +111,7 @@ def test_batch_norm_statistics_exclude_padding():
     ("kernel", "dilation", "frames"), [(11, 1, 403), (25, 1, 320), (29, 2, 601)]
 )
 def test_the_tiled_convolution_equals_the_direct_one(kernel, dilation, frames, monkeypatch):
-    monkeypatch.setattr("earsmith.models.wide_conv.BLOCK_VALUES", 1)
+    monkeypatch.setattr("earsmith.models.cpu_kernels.wide_conv.BLOCK_VALUES", 1)
     layer = WideConv(160, 200, kernel, dilation=dilation)
     x, slope = torch.randn(6, frames, 160, requires_grad=True), torch.randn(6, frames, 200)
     assert layer._tile(x)

@@ -12,8 +12,8 @@ from support import IN_CI, as_flags, run_cli, shared, torchrun
 
 import earsmith
 from earsmith.audio.decode import read_audio
-from earsmith.commands.backends import open_backend
 from earsmith.decoding.greedy import greedy
+from earsmith.inference.loading import open_backend
 
 BASE = "facebook/wav2vec2-base-960h"
 QUIET = {

@@ -14,7 +14,7 @@ from support import SMALL, WITHOUT_TORCH, run_cli
 
 import earsmith
 from earsmith.audio.decode import read_audio
-from earsmith.commands.backends import open_backend
+from earsmith.inference.loading import open_backend
 from earsmith.models.saved import build_network
 from earsmith.models.tensors import write_tensors
 from earsmith.release import as_onnx

@@ -14,7 +14,7 @@ import earsmith
 from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
 from earsmith.features.masks import bounded
 from earsmith.models import jasper
-from earsmith.models.pretrained import options_of
+from earsmith.models.pretrained.wav2vec2 import options_of
 from earsmith.models.saved import build_network
 from earsmith.settings.recipe import AugmentSettings
 from earsmith.text.vocabulary import Vocabulary

@@ -16,8 +16,8 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from earsmith.audio.chatter import silenced
 from earsmith.audio.headers import Patch, length_patch, mpeg_frames_follow
+from earsmith.audio.quiet_stderr import quiet_stderr
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
 _BLOCK_VALUES = 1 << 20
@@ -92,7 +92,7 @@ def _blocks(descriptor: int, size: int, patch: Patch | None) -> Iterator[Block]:
         raise AudioError("the file is empty")
     done = 0
     try:
-        with silenced():
+        with quiet_stderr():
             # libsndfile closes a descriptor that it fails to open, so it gets its own.
             sound = _Forwards(_Patched(descriptor, patch) if patch else os.dup(descriptor))
         with sound:
@@ -119,7 +119,7 @@ def _sndfile_blocks(sound: _Forwards) -> Iterator[Block]:
         codec = "pcm"
     wanted = min(sound.frames + 1, _BLOCK_VALUES // channels)
     while True:
-        with silenced():
+        with quiet_stderr():
             samples = sound.read(wanted, dtype="float32")
         if len(samples):
             yield Block(_mono(samples.T), rate, codec)

@@ -11,8 +11,8 @@ from typer import Argument, Exit, Option
 import earsmith
 from earsmith.cli import options
 from earsmith.errors import EXIT_PAUSED
-from earsmith.launch.place import is_first_process
 from earsmith.launch.stops import stop_requests
+from earsmith.launch.topology import is_first_process
 
 
 def demo(

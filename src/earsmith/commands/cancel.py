@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from earsmith.claims import live_holder, signal_holder
 from earsmith.commands.status import ACTIVE, opened, status
 from earsmith.console import note, warn
 from earsmith.errors import EXIT_PAUSED
 from earsmith.files import remove
+from earsmith.lock import live_holder, signal_holder
 
 CHECKPOINT_SECONDS, LEAVING_SECONDS = 300.0, 60.0
 

@@ -9,11 +9,11 @@ from earsmith.commands.export import export
 from earsmith.commands.lm import lm
 from earsmith.commands.prepare import prepare
 from earsmith.commands.report import report
-from earsmith.commands.synthesis import synthesise_corpus
 from earsmith.commands.train import train
 from earsmith.commands.transcribe import transcribe
 from earsmith.console import note
 from earsmith.errors import UserError, require_extra
+from earsmith.synthesis.corpus import synthesise_corpus
 
 CLIPS = {"train": 1_000, "dev": 60, "test": 100}
 MARKER = "README.txt"

@@ -4,12 +4,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from earsmith.launch.place import launched
-from earsmith.training.checks.gpu_rules import judge_missing_gpu, judge_torch, judge_working_gpus
-from earsmith.training.checks.machine import read_driver, read_job, read_resources
-from earsmith.training.checks.network_rules import judge_ranks, judge_reduction, merge_findings
-from earsmith.training.checks.pytorch import read_torch
-from earsmith.training.checks.resource_rules import judge_resources
+from earsmith.launch.topology import rank_from_environment
+from earsmith.machine.gpu_rules import judge_missing_gpu, judge_torch, judge_working_gpus
+from earsmith.machine.network_rules import judge_ranks, judge_reduction, merge_findings
+from earsmith.machine.probe import read_driver, read_job, read_resources
+from earsmith.machine.pytorch import read_torch
+from earsmith.machine.resource_rules import judge_resources
 
 REPORT_VERSION = 1
 
@@ -21,7 +21,7 @@ def doctor() -> dict[str, Any]:
     warning or fatal), `message` and `fix`. Under a launcher every rank must call this; `rank` is
     the caller's, and `ranks` is how many the findings cover.
     """
-    place = launched()
+    place = rank_from_environment()
     job = read_job(place.local_rank, place.local_size) if place else read_job()
     build, driver = read_torch(job, try_all=place is None), read_driver()
     findings = [judge_torch(job, build, driver)]
@@ -33,7 +33,7 @@ def doctor() -> dict[str, Any]:
 
     covered = 1
     if place and place.size > 1 and build.version:
-        from earsmith.training.checks.network import meet
+        from earsmith.parallel.probe import meet
 
         ranks, reduction = meet(place, job, build, findings)
         findings = [*merge_findings(ranks), *judge_ranks(ranks)]

@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from earsmith.commands.backends import located, open_backend
 from earsmith.commands.listening import Decoding, described, listener_for, saved_folder
-from earsmith.commands.splits import check_task, opened_split
 from earsmith.errors import UserError
 from earsmith.files import check_table_place, write_table
 from earsmith.inference.evaluation import Evaluation
+from earsmith.inference.loading import located, open_backend
 from earsmith.inference.scoring import BATCH_SECONDS
 from earsmith.runs.folder import Run
-from earsmith.runs.records import SCORES, Records
+from earsmith.runs.records import SCORES, ResultCache
+from earsmith.store.datasets import check_task, open_split
 from earsmith.store.of_run import clips_digest
 from earsmith.store.reader import Clips
 
@@ -52,7 +52,7 @@ def evaluate(
     model = located(model)
     backend = open_backend(model, device, network)
     listener, folder = listener_for(backend, model, asked, Path(data)), saved_folder(model)
-    with opened_split(Path(data), split, backend.normaliser) as (clips, split):
+    with open_split(Path(data), split, backend.normaliser) as (clips, split):
         check_task(backend, clips, model, data)
         evaluation = Evaluation.of(listener, clips, batch_seconds)
         result: dict[str, Any] = {"split": split, "lm": described(listener, asked.lm_for(folder))}
@@ -72,4 +72,4 @@ def record_scores(run: Run, clips: Clips, result: dict[str, Any]) -> None:
             if facts["digest"] == digest:
                 kept = {k: v for k, v in result.items() if k in _RECORDED or "_interval" in k}
                 key = f"{split}/{result['lm']['digest']}" if result["lm"] else split
-                Records.of(run.path / SCORES, run.model).add(key, {**kept, "split": split})
+                ResultCache.of(run.path / SCORES, run.model).add(key, {**kept, "split": split})

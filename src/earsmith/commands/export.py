@@ -4,15 +4,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from earsmith.commands.backends import located, open_network
 from earsmith.commands.listening import Decoding, described, listener_for, lm_of_run, saved_folder
-from earsmith.commands.splits import check_task, opened_split
 from earsmith.errors import UserError, require_extra
+from earsmith.inference.loading import located, open_network
 from earsmith.release.card import facts_of, write_card
 from earsmith.release.folders import add_lm, building, check_place
 from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader
 from earsmith.settings.names import is_on_hub
+from earsmith.store.datasets import check_task, open_split
 from earsmith.store.of_run import store_of_run
 from earsmith.store.reader import Clips
 
@@ -106,7 +106,7 @@ def _dev(
     stack: ExitStack,
 ) -> Clips | None:
     if data:
-        clips, _ = stack.enter_context(opened_split(Path(data), "dev", backend.normaliser))
+        clips, _ = stack.enter_context(open_split(Path(data), "dev", backend.normaliser))
         check_task(backend, clips, model, data)
         return clips
     if run and not (store := store_of_run(run)):

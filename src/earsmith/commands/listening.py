@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from earsmith.console import note
-from earsmith.decoding.weights import Weights
+from earsmith.decoding.weights import LmWeights
 from earsmith.errors import UserError
 from earsmith.inference.backend import Backend
 from earsmith.inference.listener import Listener
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import EXPORTED_LM, HEADER
-from earsmith.runs.records import LM_WEIGHTS, Records
+from earsmith.runs.records import LM_WEIGHTS, ResultCache
 from earsmith.store.of_run import store_of_run
 
 if TYPE_CHECKING:
@@ -85,7 +85,9 @@ def listener_for(backend: Backend, model: str | Path, asked: Decoding, *stores: 
     if lm and asked.lm_weight is None:
         weights = _tuned(backend, decoder, folder, stores)
     elif lm and asked.lm_weight is not None:
-        weights = Weights(asked.lm_weight, asked.lm_weight * weights.word_bonus / weights.lm_weight)
+        weights = LmWeights(
+            asked.lm_weight, asked.lm_weight * weights.word_bonus / weights.lm_weight
+        )
     if asked.word_bonus is not None:
         weights = replace(weights, word_bonus=asked.word_bonus)
     hot_bonus = decoder.hot_bonus if asked.hotword_bonus is None else asked.hotword_bonus
@@ -102,10 +104,10 @@ def described(listener: Listener, lm: Path | None) -> dict[str, Any] | None:
 
 def _tuned(
     backend: Backend, decoder: "BeamDecoder", folder: Path | None, stores: Sequence[Path]
-) -> Weights:
-    records = Records.of(folder / LM_WEIGHTS, folder) if folder else None
+) -> LmWeights:
+    records = ResultCache.of(folder / LM_WEIGHTS, folder) if folder else None
     with suppress(KeyError, TypeError):
-        saved = Weights(**(records.read() if records else {})[decoder.model.digest])
+        saved = LmWeights(**(records.read() if records else {})[decoder.model.digest])
         if all(map(math.isfinite, asdict(saved).values())):
             return saved
     run = Run.of_model(folder) if folder else None

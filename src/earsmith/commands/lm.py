@@ -9,8 +9,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import IO, Any, cast
 
-from earsmith.commands.splits import transcripts_of
-from earsmith.console import Progress, Status, note
+from earsmith.console import ProgressBar, Status, note
 from earsmith.corpora.texts import text_files_in, text_lines
 from earsmith.decoding.arpa_writer import arpa_blocks
 from earsmith.decoding.kneser_ney import Estimate
@@ -18,6 +17,7 @@ from earsmith.decoding.perplexity import HeldOutScore
 from earsmith.decoding.sentences import Sentences, ids_of
 from earsmith.errors import UserError
 from earsmith.files import replacing
+from earsmith.store.datasets import transcripts_of
 from earsmith.text.languages import UNKNOWN, base_of, language_code
 from earsmith.text.normalise import Normaliser
 
@@ -157,7 +157,7 @@ def _write(output: Path, blocks: Iterable[tuple[bytes, int]], total: int) -> Non
         file: IO[bytes] = stack.enter_context(partial.open("wb"))
         if output.suffix == ".gz":
             file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, file, 0)))
-        bar = stack.enter_context(Progress("Writing", total, "n-grams"))
+        bar = stack.enter_context(ProgressBar("Writing", total, "n-grams"))
         for block, count in blocks:
             file.write(block)
             bar.advance(count)

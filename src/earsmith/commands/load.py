@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from earsmith.audio.decode import SAMPLE_RATE, AudioError, resampled, stream_audio
 from earsmith.audio.sources import Block
-from earsmith.commands.backends import located, open_backend
 from earsmith.commands.listening import Decoding, listener_for
 from earsmith.errors import UserError
 from earsmith.inference.listener import Listener
+from earsmith.inference.loading import located, open_backend
 from earsmith.inference.scoring import Audio
 
 MAX_CHANNELS = 32

@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from earsmith.commands.backends import open_backend
 from earsmith.commands.evaluate import evaluate
 from earsmith.commands.listening import Decoding, described, listener_for, lm_of_run
 from earsmith.console import note, warn
 from earsmith.errors import UserError
+from earsmith.inference.loading import open_backend
 from earsmith.release.card import CARD, FACTS, Facts, facts_of, read_facts, write_card
 from earsmith.release.destinations import Destination
 from earsmith.release.folders import add_lm

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from earsmith.claims import live_holder
 from earsmith.errors import EXIT_BUG, EXIT_PAUSED, EXIT_USER, UserError
 from earsmith.launch.scheduler import JobState, Scheduler, scheduler_named
+from earsmith.lock import live_holder
 from earsmith.runs.chain import MAX_TRIES
 from earsmith.runs.folder import Run
 

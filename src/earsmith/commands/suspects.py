@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from earsmith.commands.backends import located, open_backend
-from earsmith.commands.splits import check_task, opened_split
 from earsmith.decoding.alignment import log_likelihood
 from earsmith.decoding.greedy import greedy
 from earsmith.errors import UserError
 from earsmith.files import check_table_place, write_table
+from earsmith.inference.loading import located, open_backend
 from earsmith.inference.references import references
 from earsmith.inference.scoring import BATCH_SECONDS, Scores, scored
 from earsmith.settings.data import Limit
+from earsmith.store.datasets import check_task, open_split
 from earsmith.text.vocabulary import Vocabulary
 
 WORST_SCORE = 1_000.0
@@ -39,7 +39,7 @@ def suspects(
     if output:
         check_table_place(Path(output), "path\tscore")
     backend = open_backend(located(model), device, network)
-    with opened_split(Path(data), split, backend.normaliser) as (clips, _):
+    with open_split(Path(data), split, backend.normaliser) as (clips, _):
         check_task(backend, clips, model, data)
         said, vocabulary = references(backend, clips), backend.vocabulary
         rows: list[dict[str, Any]] = [

@@ -9,14 +9,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from earsmith.commands.submitting import submit
-from earsmith.commands.supervising import count_gpus, serve_as_node, supervise
 from earsmith.console import note, warn
 from earsmith.corpora.downloads import archive_named
 from earsmith.errors import EXIT_BUG, UserError, require_extra
-from earsmith.launch.local import Team
-from earsmith.launch.place import Place, launched, node_of_job
+from earsmith.launch.local import LocalRanks
 from earsmith.launch.stops import stop_requests
+from earsmith.launch.submitting import submit
+from earsmith.launch.supervising import count_gpus, serve_as_node, supervise
+from earsmith.launch.topology import RankInfo, node_of_job, rank_from_environment
 from earsmith.runs.folder import Run
 from earsmith.settings.cluster import cluster_named
 from earsmith.settings.loading import Tables, asked_settings, merged, validated
@@ -111,7 +111,7 @@ def train(
 def _train_here(data: str, run: Run, asked: Tables, trial: bool, started: float) -> dict[str, Any]:
     require_extra("torch", "train", "Training")
     execution, node = validated(Settings, asked).execution, node_of_job()
-    place = None if node else launched()
+    place = None if node else rank_from_environment()
     is_alone, is_first = (
         not node and not place,
         (node.index if node else place.rank if place else 0) == 0,
@@ -131,14 +131,14 @@ def _train_here(data: str, run: Run, asked: Tables, trial: bool, started: float)
         if node:
             return serve_as_node(request, run, node, execution, stops)
         if is_alone and (count := execution.procs or count_gpus(execution)) > 1:
-            return supervise(request, Team([[]] * count), execution.restarts, stops)
+            return supervise(request, LocalRanks([[]] * count), execution.restarts, stops)
         if place and execution.procs not in (None, place.local_size):
             warn(f"--procs is ignored: the launcher started {place.size} rank(s) itself.")
-        from earsmith.commands.finishing import finish
+        from earsmith.training.finishing import finish
         from earsmith.training.job import run_job
         from earsmith.training.opening import Request
 
-        return run_job(Request(**request), place or Place(), stops, _leave, finish)
+        return run_job(Request(**request), place or RankInfo(), stops, _leave, finish)
 
 
 def _with_length(asked: Tables, lengths: dict[str, Any]) -> Tables:

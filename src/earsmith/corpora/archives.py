@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from earsmith.console import Progress, size
+from earsmith.console import ProgressBar, size
 from earsmith.corpora.labels import NOISE_FOLDER
 from earsmith.corpora.trees import Children, Facts, Tree, is_audio
 from earsmith.errors import UserError
@@ -163,7 +163,9 @@ class _Tar(_Archive):
         megabytes = 0
         with (
             self.path.open("rb") as raw,
-            Progress(f"Listing {self.path.name}", self.path.stat().st_size // 10**6, "MB") as bar,
+            ProgressBar(
+                f"Listing {self.path.name}", self.path.stat().st_size // 10**6, "MB"
+            ) as bar,
         ):
             plain = self._decompress(raw) if self._decompress else raw
             tar = tarfile.TarFile(fileobj=plain, tarinfo=_Member, errors="backslashreplace")

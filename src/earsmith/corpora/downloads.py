@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from earsmith.claims import ClaimedError, claimed
-from earsmith.console import Progress, note, size
+from earsmith.console import ProgressBar, note, size
 from earsmith.errors import UserError
+from earsmith.lock import LockedError, locked
 
 TRIES_WITHOUT_PROGRESS = 4
 TIMEOUT_SECONDS = 30
@@ -76,9 +76,9 @@ def archive_named(data: str, *, even_if_here: bool = False) -> Archive | None:
 def fetch_into(archive: Archive, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with claimed(folder, f".{archive.name}.claim"):
+        with locked(folder, f".{archive.name}.claim"):
             return _fetch(archive, folder)
-    except ClaimedError as holder:
+    except LockedError as holder:
         raise UserError(f"{holder} is fetching {archive.name} already. Wait for it.") from None
 
 
@@ -141,7 +141,7 @@ def _continue(url: str, partial: Path) -> None:
             )
         with (
             partial.open("ab" if continues else "wb") as file,
-            Progress(partial.stem, left // 10**6, "MB") as bar,
+            ProgressBar(partial.stem, left // 10**6, "MB") as bar,
         ):
             taken = 0
             while block := response.read1(_BLOCK_BYTES):

@@ -14,7 +14,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import IO, NamedTuple
 
-from earsmith.claims import CLAIM_FILE
+from earsmith.lock import LOCK_FILE
 
 AUDIO_SUFFIXES = tuple(
     f".{suffix}"
@@ -115,7 +115,7 @@ class Folder(Tree):
                 for entry in entries:
                     if not entry.is_dir():
                         children.files.append(entry.name)
-                    elif not self.facts(f"{entry.path}/{CLAIM_FILE}"):  # A store or a run of ours.
+                    elif not self.facts(f"{entry.path}/{LOCK_FILE}"):  # A store or a run of ours.
                         children.folders.append(entry.name)
         except (OSError, ValueError):
             if folder == os.path.abspath(self.path):  # noqa: PTH100

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from earsmith.decoding.kneser_ney import Ids, Level
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
 from earsmith.threads import ordered_map
 
 _BLOCK_LINES = 200_000

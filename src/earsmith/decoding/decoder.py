@@ -21,7 +21,7 @@ from earsmith.decoding.lexicon import (
 )
 from earsmith.decoding.lm_cache import open_lm
 from earsmith.decoding.ngrams import NgramModel, uniform_model
-from earsmith.decoding.weights import BEAM_WIDTH, HOT_BONUS, Weights
+from earsmith.decoding.weights import BEAM_WIDTH, HOT_BONUS, LmWeights
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import BLANK, Vocabulary
 
@@ -38,7 +38,7 @@ class BeamDecoder:
     vocabulary: Vocabulary
     model: NgramModel
     lexicon: Lexicon
-    weights: Weights
+    weights: LmWeights
     width: int = BEAM_WIDTH
     hot_bonus: float = 0.0
     margin: float = MARGIN
@@ -55,7 +55,7 @@ class BeamDecoder:
         model = open_lm(lm) if lm else uniform_model()
         ids = spellings(model, vocabulary, normaliser, str(lm))
         lexicon = build_lexicon(ids, hot_words(hotwords, vocabulary, normaliser), model)
-        weights = Weights() if lm else Weights(0.0, 0.0)
+        weights = LmWeights() if lm else LmWeights(0.0, 0.0)
         return cls(vocabulary, model, lexicon, weights, hot_bonus=HOT_BONUS * bool(hotwords))
 
     def outputs(self, scores: NDArray[np.float32], *, may_break: bool = False) -> NDArray[np.int32]:

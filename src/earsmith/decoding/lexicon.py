@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from earsmith.compiled import compiled
 from earsmith.decoding.ngrams import SPECIAL_WORDS, UNKNOWN, NgramModel
-from earsmith.decoding.words import WORD, has_unspaced
 from earsmith.errors import UserError
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.words import WORD, has_unspaced
 
 # What a character of an output does to the word that is being spelt.
 LETTER, SPACE, WHOLE_WORD, SILENT = 0, 1, 2, 3

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from earsmith.decoding.kneser_ney import Ids
 from earsmith.decoding.ngrams import SPECIAL_WORDS, UNKNOWN
-from earsmith.decoding.words import WORD, has_unspaced
 from earsmith.errors import UserError
+from earsmith.text.words import WORD, has_unspaced
 
 MAX_WORDS = 1_500_000_000
 _BLOCK_SENTENCES = 50_000

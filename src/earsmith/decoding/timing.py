@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.decoding.words import WORD
 from earsmith.text.vocabulary import BLANK, Vocabulary
+from earsmith.text.words import WORD
 
 
 class TimedWord(NamedTuple):

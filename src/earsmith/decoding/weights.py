@@ -7,7 +7,7 @@ HOT_BONUS = 8.0
 
 
 @dataclass(frozen=True)
-class Weights:
+class LmWeights:
     """The defaults serve a model that has no dev split to tune them on."""
 
     lm_weight: float = 0.5

@@ -10,10 +10,10 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.inference.listener import Listener
 from earsmith.inference.references import cleaner, normaliser_for, references
 from earsmith.inference.scoring import BATCH_SECONDS, scored
+from earsmith.machine.cores import usable_cores
 from earsmith.scoring import explain
 from earsmith.scoring.classes import score_classes
-from earsmith.scoring.rates import Counts, count_errors, headline_metric
-from earsmith.settings.cores import usable_cores
+from earsmith.scoring.rates import ErrorCounts, count_errors, headline_metric
 from earsmith.store.reader import Clips
 from earsmith.threads import ordered_map
 
@@ -42,7 +42,7 @@ class Evaluation:
         return self.listener.backend.vocabulary.kind == "labels"
 
     @cached_property
-    def counts(self) -> list[Counts]:
+    def counts(self) -> list[ErrorCounts]:
         return list(map(count_errors, self.said, self.heard))
 
     def summary(self) -> dict[str, Any]:
@@ -77,7 +77,7 @@ class Evaluation:
         }
 
     def _rates(self, speakers: list[str]) -> dict[str, Any]:
-        total = sum(self.counts, Counts())
+        total = sum(self.counts, ErrorCounts())
         language = normaliser_for(self.listener.backend, self.clips).language
         headline = headline_metric(total, language)
         # The kinds of error add up to the errors of the headline figure.

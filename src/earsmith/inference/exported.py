@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.errors import UserError, require_extra
+from earsmith.machine.cores import usable_cores
 from earsmith.runs.model import GRAPH, ModelHeader
-from earsmith.settings.cores import usable_cores
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
 

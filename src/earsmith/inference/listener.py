@@ -10,10 +10,10 @@ import numpy as np
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.decoding.greedy import greedy
 from earsmith.decoding.timing import TimedWord, words_of
-from earsmith.decoding.words import has_unspaced
 from earsmith.inference.backend import Backend
 from earsmith.inference.scoring import WHOLE_SECONDS, Audio, Scores, joined, stream_scores
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
+from earsmith.text.words import has_unspaced
 from earsmith.threads import ordered_map
 
 if TYPE_CHECKING:

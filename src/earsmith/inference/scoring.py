@@ -7,10 +7,10 @@ from itertools import chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from earsmith.audio.chunks import chunks_of
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.console import Progress
+from earsmith.console import ProgressBar
 from earsmith.inference.backend import Backend
-from earsmith.inference.chunks import chunks_of
 from earsmith.planning.shares import micro_batches
 from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import BLANK, Vocabulary
@@ -42,7 +42,7 @@ def scored(
     backend: Backend, clips: Clips, batch_seconds: float, title: str
 ) -> Iterator[tuple[int, Scores]]:
     """Each clip's number and scores, longest first."""
-    with ThreadPoolExecutor(4) as pool, Progress(title, len(clips)) as bar:
+    with ThreadPoolExecutor(4) as pool, ProgressBar(title, len(clips)) as bar:
         for rows, audio in prefetched(pool, clips.audio, batches_of(clips.samples, batch_seconds)):
             yield from zip(rows, scores_of(backend, audio), strict=True)
             bar.advance(len(rows))

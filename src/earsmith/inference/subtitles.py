@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from earsmith.decoding.words import has_unspaced
+from earsmith.text.words import has_unspaced
 
 Word = dict[str, Any]
 

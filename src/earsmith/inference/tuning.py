@@ -6,14 +6,14 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.console import Progress
+from earsmith.console import ProgressBar
 from earsmith.decoding.decoder import BeamDecoder
-from earsmith.decoding.weights import Weights
+from earsmith.decoding.weights import LmWeights
 from earsmith.inference.backend import Backend
 from earsmith.inference.references import references
 from earsmith.inference.scoring import BATCH_SECONDS, scored
-from earsmith.scoring.rates import Counts, count_errors, headline_metric
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
+from earsmith.scoring.rates import ErrorCounts, count_errors, headline_metric
 from earsmith.store.reader import Clips
 from earsmith.threads import ordered_map
 
@@ -24,22 +24,22 @@ BONUS_RATIOS = (0.0, 1.5, 3.0, 4.5, 6.0)
 UNKNOWN_LETTERS = (-0.2, -0.7, -1.6)
 
 
-def tune(backend: Backend, decoder: BeamDecoder, dev: Clips) -> Weights:
+def tune(backend: Backend, decoder: BeamDecoder, dev: Clips) -> LmWeights:
     dev = dev.sampled(DEV_SECONDS)
     said = references(backend, dev)
     heard = list(scored(backend, dev, BATCH_SECONDS, "Scoring dev"))
 
-    def error(weights: Weights) -> float:
+    def error(weights: LmWeights) -> float:
         trial = replace(decoder, weights=weights, width=WIDTH, hot_bonus=0.0)
-        counts = sum((count_errors(said[row], trial.text(s)) for row, s in heard), Counts())
+        counts = sum((count_errors(said[row], trial.text(s)) for row, s in heard), ErrorCounts())
         if headline_metric(counts, backend.normaliser.language) == "cer":
             return counts.cer
         return counts.wer + counts.cer / 4
 
     axes = (LM_WEIGHTS, BONUS_RATIOS, UNKNOWN_LETTERS)
-    grid = [Weights(w, round(w * ratio, 3), letter) for w, ratio, letter in product(*axes)]
+    grid = [LmWeights(w, round(w * ratio, 3), letter) for w, ratio, letter in product(*axes)]
     errors = []
-    with Progress("Tuning the language model", len(grid), "settings") as bar:
+    with ProgressBar("Tuning the language model", len(grid), "settings") as bar:
         for found in ordered_map(error, grid, usable_cores()):
             errors.append(found)
             bar.advance()

@@ -14,7 +14,7 @@ from earsmith.errors import UserError, require_extra
 from earsmith.launch import pod
 from earsmith.launch.scheduler import JobState, Submission
 from earsmith.launch.scripts import job_name
-from earsmith.runs.chain import Chain
+from earsmith.runs.chain import JobChain
 
 GROUP, VERSION, NODE = "trainer.kubeflow.org", "v1alpha1", "node"
 REQUEST_SECONDS = 20
@@ -78,7 +78,7 @@ def render(submission: Submission) -> str:
     return yaml.dump(job, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def submit(submission: Submission, chain: Chain) -> str:
+def submit(submission: Submission, chain: JobChain) -> str:
     cluster = submission.cluster
     client = _client(cluster.namespace, cluster.context)
     from kubeflow.trainer import CustomTrainerContainer, options
@@ -115,7 +115,7 @@ def submit(submission: Submission, chain: Chain) -> str:
     return name
 
 
-def jobs(chain: Chain) -> list[JobState]:
+def jobs(chain: JobChain) -> list[JobState]:
     """The SDK's own `get_job` calls a running job Created once it has any condition."""
     backend, found = _backend(chain), []
     for name in chain.ids():
@@ -134,14 +134,14 @@ def jobs(chain: Chain) -> list[JobState]:
     return found
 
 
-def remove(chain: Chain, ids: Sequence[str]) -> None:
+def remove(chain: JobChain, ids: Sequence[str]) -> None:
     """Deleting a pod sends it SIGTERM, on which the run saves a checkpoint."""
     for name in ids:
         with _asking("", absent_is_fine=True):
             _backend(chain).delete_job(name)
 
 
-def remote_log(chain: Chain, last: int | None) -> Iterator[str]:
+def remote_log(chain: JobChain, last: int | None) -> Iterator[str]:
     backend = _backend(chain)
     for name in chain.ids():
         first = _pods(backend, name).get("0")
@@ -208,7 +208,7 @@ def _check_volume(client: Any, name: str, nodes: int) -> None:
         warn(f"The volume {name} is not ReadWriteMany, so pods on other machines cannot mount it.")
 
 
-def _backend(chain: Chain) -> Any:
+def _backend(chain: JobChain) -> Any:
     record = chain.record()
     return _client(record["namespace"], record["context"]).backend
 

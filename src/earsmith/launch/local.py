@@ -18,8 +18,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from earsmith.launch.place import Place
 from earsmith.launch.stops import STOP_SIGNALS, StopRequests
+from earsmith.launch.topology import RankInfo
 
 # After one rank has failed, the others get this long to notice and to say what they saw.
 GRACE_SECONDS = 3.0
@@ -28,7 +28,7 @@ _SILENT = "stopped answering."
 
 
 @dataclass(frozen=True)
-class Ending:
+class RankExit:
     """How a rank ended. `refused` is a fault of the user's; `abandoned` is another rank's."""
 
     kind: Literal["done", "refused", "crashed", "abandoned"]
@@ -37,7 +37,7 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Team:
+class LocalRanks:
     """The ranks of this machine, among those of the whole job."""
 
     cores: list[list[int]]
@@ -47,7 +47,9 @@ class Team:
     rendezvous: str | None = None
 
 
-def run_ranks(module: str, request: dict[str, Any], team: Team, stops: StopRequests) -> Ending:
+def run_ranks(
+    module: str, request: dict[str, Any], team: LocalRanks, stops: StopRequests
+) -> RankExit:
     """Run `python -m module` as each rank. The ending is rank 0's, or that of the first cause."""
     with tempfile.TemporaryDirectory(prefix="earsmith-", ignore_cleanup_errors=True) as name:
         folder, ranks = Path(name), []
@@ -55,7 +57,7 @@ def run_ranks(module: str, request: dict[str, Any], team: Team, stops: StopReque
         try:
             count, meeting = len(team.cores), team.rendezvous or f"file://{folder}/rendezvous"
             for local, cores in enumerate(team.cores):
-                place = Place(team.first + local, team.size or count, local, count, meeting)
+                place = RankInfo(team.first + local, team.size or count, local, count, meeting)
                 ranks.append(_start(module, folder, place, cores))
             _watch(ranks, stops)
             endings = [
@@ -74,7 +76,7 @@ def run_ranks(module: str, request: dict[str, Any], team: Team, stops: StopReque
     )
 
 
-def _start(module: str, folder: Path, place: Place, cores: list[int]) -> subprocess.Popen[bytes]:
+def _start(module: str, folder: Path, place: RankInfo, cores: list[int]) -> subprocess.Popen[bytes]:
     # The ranks must import what this process imports, and start no idle BLAS threads in NumPy.
     paths = os.pathsep.join(path or str(Path.cwd()) for path in sys.path)
     environment = {**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
@@ -110,24 +112,24 @@ def _watch(ranks: list[subprocess.Popen[bytes]], stops: StopRequests) -> None:
         time.sleep(0.05)
 
 
-def _ending(folder: Path, rank: int, status: int | None) -> Ending:
+def _ending(folder: Path, rank: int, status: int | None) -> RankExit:
     with suppress(OSError, ValueError):
-        return Ending(**json.loads((folder / f"{rank}.json").read_text()))
+        return RankExit(**json.loads((folder / f"{rank}.json").read_text()))
     if status is None:
-        return Ending("crashed", f"Rank {rank} {_SILENT}")
+        return RankExit("crashed", f"Rank {rank} {_SILENT}")
     if status == -signal.SIGKILL:
-        return Ending(
+        return RankExit(
             "crashed",
             f"Rank {rank} was killed by SIGKILL. If the system ran out of memory, ask for more, "
             "or lower execution.micro_batch_seconds or --procs.",
         )
     cause = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-    return Ending("crashed", f"Rank {rank} {cause}.")
+    return RankExit("crashed", f"Rank {rank} {cause}.")
 
 
-def join_launcher() -> tuple[dict[str, Any], Place, Callable[[Ending], None]]:
+def join_launcher() -> tuple[dict[str, Any], RankInfo, Callable[[RankExit], None]]:
     """In a rank: the request, its place, and the function that reports its ending and exits."""
-    folder, place = Path(sys.argv[1]), Place(**json.loads(sys.argv[2]))
+    folder, place = Path(sys.argv[1]), RankInfo(**json.loads(sys.argv[2]))
     if cores := sys.argv[3:]:
         os.sched_setaffinity(0, map(int, cores))
 
@@ -135,7 +137,7 @@ def join_launcher() -> tuple[dict[str, Any], Place, Callable[[Ending], None]]:
         os.read(0, 1)
         os._exit(1)
 
-    def leave(ending: Ending) -> None:
+    def leave(ending: RankExit) -> None:
         with suppress(OSError):
             (folder / f"{place.rank}.json").write_text(json.dumps(asdict(ending)))
             sys.stdout.flush()

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from earsmith.launch.scheduler import JobState, Submission, ask
 from earsmith.launch.scripts import clock, guard, job_name, preamble, shebang, write_script
-from earsmith.runs.chain import Chain
+from earsmith.runs.chain import JobChain
 from earsmith.runs.folder import Run
 
 DEFAULT_SECONDS = 24 * 3600
@@ -74,7 +74,7 @@ def render(submission: Submission) -> str:
     return "\n".join(lines) + "\n"
 
 
-def submit(submission: Submission, chain: Chain) -> str:
+def submit(submission: Submission, chain: JobChain) -> str:
     write_script(submission, chain, render(submission))
     fix = (
         "Compare the request with `qstat -Qf`. Set queue and account in a profile, and the rest "
@@ -84,7 +84,7 @@ def submit(submission: Submission, chain: Chain) -> str:
     return ask(["qsub", chain.script.name], fix, cwd=chain.path).splitlines()[-1]
 
 
-def jobs(chain: Chain) -> list[JobState]:
+def jobs(chain: JobChain) -> list[JobState]:
     found = []
     for job in chain.ids()[-3:]:
         text = ask(["qstat", "-f", job], _IS_DOWN, harmless=_IS_GONE).replace("\n\t ", " ")
@@ -98,12 +98,12 @@ def jobs(chain: Chain) -> list[JobState]:
     return found
 
 
-def remove(chain: Chain, ids: Sequence[str]) -> None:
+def remove(chain: JobChain, ids: Sequence[str]) -> None:
     for job in reversed(ids):  # A successor first, or it would start.
         ask(["qdel", job], _IS_DOWN, harmless=_IS_GONE)
 
 
-def remote_log(chain: Chain, last: int | None) -> None:
+def remote_log(chain: JobChain, last: int | None) -> None:
     return None
 
 

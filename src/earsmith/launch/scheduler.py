@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from earsmith.errors import UserError
-from earsmith.runs.chain import Chain
+from earsmith.runs.chain import JobChain
 
 if TYPE_CHECKING:
     from earsmith.settings.cluster import Cluster
@@ -50,15 +50,15 @@ class Scheduler(Protocol):
     def render(self, submission: Submission) -> str:
         """The script or manifest. This changes nothing."""
 
-    def submit(self, submission: Submission, chain: Chain) -> str:
+    def submit(self, submission: Submission, chain: JobChain) -> str:
         """Begin the chain, and return the id of its first job."""
 
-    def jobs(self, chain: Chain) -> list[JobState]:
+    def jobs(self, chain: JobChain) -> list[JobState]:
         """The chain's jobs that are waiting or running."""
 
-    def remove(self, chain: Chain, ids: Sequence[str]) -> None: ...
+    def remove(self, chain: JobChain, ids: Sequence[str]) -> None: ...
 
-    def remote_log(self, chain: Chain, last: int | None) -> Iterator[str] | None:
+    def remote_log(self, chain: JobChain, last: int | None) -> Iterator[str] | None:
         """The lines of the log, or the `last` few; None where the run folder has them."""
 
 

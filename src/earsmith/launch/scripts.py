@@ -9,7 +9,7 @@ from pathlib import Path
 
 from earsmith.files import write_text
 from earsmith.launch.scheduler import PACKAGE, Submission
-from earsmith.runs.chain import MAX_TRIES, Chain
+from earsmith.runs.chain import MAX_TRIES, JobChain
 from earsmith.runs.folder import Run
 
 _CODE = "code"
@@ -77,7 +77,7 @@ def shebang(submission: Submission) -> str:
     return "#!/bin/bash -l" if submission.cluster.modules else "#!/bin/bash"
 
 
-def guard(chain: Chain) -> list[str]:
+def guard(chain: JobChain) -> list[str]:
     """Ends a chain that is over or stuck, and turns a signal into a request to pause."""
     tries, ended, pause = (
         f'"$job/{f.name}"' for f in (chain.tries_file, chain.ended_file, chain.pause_file)
@@ -94,7 +94,7 @@ def guard(chain: Chain) -> list[str]:
     ]
 
 
-def write_script(submission: Submission, chain: Chain, script: str) -> None:
+def write_script(submission: Submission, chain: JobChain, script: str) -> None:
     chain.begin({"scheduler": submission.cluster.scheduler})
     write_text(chain.script, script)
     if submission.cluster.image:

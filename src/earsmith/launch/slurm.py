@@ -8,7 +8,7 @@ from dataclasses import replace
 from earsmith.errors import UserError
 from earsmith.launch.scheduler import JobState, Submission, ask
 from earsmith.launch.scripts import clock, guard, job_name, preamble, shebang, write_script
-from earsmith.runs.chain import Chain
+from earsmith.runs.chain import JobChain
 from earsmith.runs.folder import Run
 
 _IS_DOWN = "If the controller is down, try again later: `sinfo` shows whether it answers."
@@ -59,7 +59,7 @@ def render(submission: Submission) -> str:
     return "\n".join([*lines, *([_CHAINING] if submission.chained else [])]) + "\n"
 
 
-def submit(submission: Submission, chain: Chain) -> str:
+def submit(submission: Submission, chain: JobChain) -> str:
     write_script(submission, chain, render(submission))
     fix = (
         "Compare the request with `sinfo -o '%P %l %c %m %G'`. Set partition and account in a "
@@ -69,7 +69,7 @@ def submit(submission: Submission, chain: Chain) -> str:
     return printed.splitlines()[-1].partition(";")[0]
 
 
-def jobs(chain: Chain) -> list[JobState]:
+def jobs(chain: JobChain) -> list[JobState]:
     if not (ids := chain.ids()[-8:]):
         return []
     command = ["squeue", "-h", "-j", ",".join(ids), "-o", "%i|%T|%r"]
@@ -83,11 +83,11 @@ def jobs(chain: Chain) -> list[JobState]:
     ]
 
 
-def remove(chain: Chain, ids: Sequence[str]) -> None:
+def remove(chain: JobChain, ids: Sequence[str]) -> None:
     ask(["scancel", *ids], _IS_DOWN, harmless=["invalid job id", "already"])
 
 
-def remote_log(chain: Chain, last: int | None) -> None:
+def remote_log(chain: JobChain, last: int | None) -> None:
     return None
 
 

@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
 
 TOPOLOGY = Path("/sys/devices/system/cpu")
 

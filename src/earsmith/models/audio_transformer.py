@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import mean_over_time, valid_mask
 from earsmith.features.mel import LogMel
-from earsmith.models.interface import Architecture, Classifier, Job
+from earsmith.models.interface import Architecture, Classifier, Workload
 from earsmith.models.keywords import keyword_defaults
 from earsmith.models.layers import Dropout, SelfAttention, feed_forward, rotary_angles
 from earsmith.settings.recipe import Probability
@@ -64,7 +64,7 @@ class AudioTransformer(Classifier):
         return logits
 
 
-def _defaults(job: Job) -> dict[str, dict[str, Any]]:
+def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
     defaults = keyword_defaults(job)
     defaults["optimizer"]["learning_rate"] = 3e-3
     defaults["batch"]["seconds"] = job.batch_seconds(256 if job.gpus else 32, clips=32)

@@ -18,8 +18,8 @@ from torch.utils.checkpoint import checkpoint
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import valid_mask
 from earsmith.features.mel import LogMel
-from earsmith.models.fused.conformer import encode
-from earsmith.models.fused.rows import Rows, linear, suits
+from earsmith.models.cpu_kernels.conformer import encode
+from earsmith.models.cpu_kernels.rows import Rows, linear, suits
 from earsmith.models.interface import Network
 from earsmith.models.layers import (
     DepthwiseConv,

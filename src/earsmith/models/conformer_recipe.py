@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from earsmith.models.conformer import Conformer, ConformerOptions
-from earsmith.models.interface import Architecture, Job
+from earsmith.models.interface import Architecture, Workload
 from earsmith.text.vocabulary import Vocabulary, characters_of
 
 # A larger model pays only if it gets this many epochs, in the budget or else in this long.
@@ -60,7 +60,7 @@ SIZES = {
 }
 
 
-def largest_that_fits(job: Job, seconds: float) -> str:
+def largest_that_fits(job: Workload, seconds: float) -> str:
     def fits(size: Size) -> bool:
         epochs = seconds * job.pace(size.parameters) / (job.hours * 3600)
         return job.hours >= size.least_hours and epochs >= WORTHWHILE_EPOCHS
@@ -68,7 +68,7 @@ def largest_that_fits(job: Job, seconds: float) -> str:
     return next((name for name in reversed(SIZES) if fits(SIZES[name])), "tiny")
 
 
-def _defaults(job: Job) -> dict[str, dict[str, Any]]:
+def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
     name = job.name.partition("-")[2] or largest_that_fits(
         job, job.budget_seconds or PATIENT_SECONDS
     )
@@ -112,7 +112,7 @@ def _published_augment(name: str) -> dict[str, Any]:
     return {**masks, "time_warp": 0.0, "frequency_warp": 0.0}
 
 
-def _fit(job: Job, options: ConformerOptions, vocabulary: Vocabulary) -> dict[str, Any]:
+def _fit(job: Workload, options: ConformerOptions, vocabulary: Vocabulary) -> dict[str, Any]:
     """Raise the frame rate until nearly every clip has some frames to spare."""
     rows = np.linspace(0, len(job.samples) - 1, min(len(job.samples), 20_000)).astype(int)
     needed = vocabulary.frames_needed(job.texts.take(rows))

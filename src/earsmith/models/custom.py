@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from earsmith.errors import UserError
-from earsmith.models.interface import Architecture, Job, Network
+from earsmith.models.interface import Architecture, Network, Workload
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Vocabulary
 
@@ -38,7 +38,7 @@ def architecture_of_class(name: str) -> Architecture[CustomOptions]:
             raise UserError(f"{name} must set frame_samples to train on transcripts.")
         return network
 
-    def defaults(job: Job) -> dict[str, dict[str, Any]]:
+    def defaults(job: Workload) -> dict[str, dict[str, Any]]:
         return {"batch": {"seconds": job.batch_seconds(300 if job.gpus else 60, clips=4)}}
 
     return Architecture(CustomOptions, defaults, build, task=None)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import stacked
 from earsmith.features.mfcc import Mfcc
-from earsmith.models.interface import Architecture, Job, Network
+from earsmith.models.interface import Architecture, Network, Workload
 from earsmith.models.layers import Dropout, ctc_head
 from earsmith.settings.recipe import Probability
 from earsmith.settings.section import Section
@@ -58,7 +58,7 @@ class DeepSpeech(Network):
         return logits
 
 
-def _defaults(job: Job) -> dict[str, dict[str, Any]]:
+def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
     is_tiny = job.name.endswith("tiny")
     return {
         "model": {"width": 192} if is_tiny else {},

@@ -70,7 +70,7 @@ class Classifier(Network):
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """What an architecture may know when it chooses its defaults."""
 
     name: str
@@ -109,7 +109,7 @@ class Architecture(Generic[Options]):
 
     options: type[Options]
     """The keys of the [model] table. With the vocabulary, they must be enough for `build`."""
-    defaults: Callable[[Job], dict[str, dict[str, Any]]]
+    defaults: Callable[[Workload], dict[str, dict[str, Any]]]
     """Settings by table (model, text, batch, optimizer, schedule, augment) that suit the job."""
     build: Callable[[Options, Vocabulary], Network]
     """A network with fresh weights. It reads no file and uses no network connection."""
@@ -119,5 +119,5 @@ class Architecture(Generic[Options]):
     """The tensors that have one row an output, for the transfer to another vocabulary."""
     initialise: Callable[[Network, str, Vocabulary], None] | None = None
     """Loads pretrained weights, given the model's name. Only rank 0 of a new run calls it."""
-    fit: Callable[[Job, Options, Vocabulary], dict[str, Any]] | None = None
+    fit: Callable[[Workload, Options, Vocabulary], dict[str, Any]] | None = None
     """Default options that depend on the vocabulary, such as the frame rate."""

@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from earsmith.features.augment import Augmentation
 from earsmith.features.mel import LogMel
-from earsmith.models.interface import Architecture, Job, Network
+from earsmith.models.cpu_kernels.wide_conv import WideConv
+from earsmith.models.interface import Architecture, Network, Workload
 from earsmith.models.layers import DepthwiseConv, Dropout, ctc_head
 from earsmith.models.packing import Packing
-from earsmith.models.wide_conv import WideConv
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Vocabulary
 
@@ -139,7 +139,7 @@ class Jasper(Network):
         return logits
 
 
-def _defaults(job: Job) -> dict[str, dict[str, Any]]:
+def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
     is_tiny = job.name.endswith("tiny")
     batch = job.batch_seconds(60 if is_tiny else 3_000 if job.gpus else 400, clips=8)
     return {

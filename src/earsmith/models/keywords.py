@@ -9,7 +9,7 @@ from torch.nn import functional
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import mean_over_time, valid_mask
 from earsmith.features.mel import LogMel
-from earsmith.models.interface import Architecture, Classifier, Job
+from earsmith.models.interface import Architecture, Classifier, Workload
 from earsmith.models.layers import DepthwiseConv, Dropout, StackedFrames
 from earsmith.settings.recipe import Probability
 from earsmith.settings.section import Section
@@ -59,7 +59,7 @@ class KeywordNet(Classifier):
         return logits
 
 
-def keyword_defaults(job: Job) -> dict[str, dict[str, Any]]:
+def keyword_defaults(job: Workload) -> dict[str, dict[str, Any]]:
     """What both classifiers train with."""
     return {
         "batch": {"seconds": job.batch_seconds(256 if job.gpus else 64, clips=64)},

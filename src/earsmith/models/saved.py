@@ -11,7 +11,7 @@ from torch import Tensor
 
 from earsmith.errors import UserError
 from earsmith.models.interface import Network
-from earsmith.models.table import architecture_of
+from earsmith.models.registry import architecture_of
 from earsmith.models.tensors import DamagedError, read_tensors
 from earsmith.runs.model import GRAPH, USUAL_SECONDS, WEIGHTS, ModelHeader
 from earsmith.settings.loading import validated

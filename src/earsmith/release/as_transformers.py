@@ -10,8 +10,8 @@ import transformers
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.inference.scoring import Audio, Scores
-from earsmith.models.hub import reading
-from earsmith.models.pretrained import Pretrained
+from earsmith.models.pretrained.checkpoint import reading
+from earsmith.models.pretrained.wav2vec2 import Pretrained
 from earsmith.models.saved import TorchBackend
 from earsmith.release.parity import check_parity
 

@@ -12,8 +12,8 @@ from markupsafe import Markup
 
 from earsmith.errors import UserError
 from earsmith.files import read_versioned, write_json, write_text
+from earsmith.hub import licence_of
 from earsmith.release.history import History, corpus_of, heard_on_dev, scores_of, settings_of
-from earsmith.release.hub import licence_of
 from earsmith.release.pages import render
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from earsmith import hub
 from earsmith.errors import UserError
 from earsmith.files import replacing
-from earsmith.release import hub
 from earsmith.release.folders import building, check_place
 from earsmith.settings.names import is_on_hub
 

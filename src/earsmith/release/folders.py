@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from earsmith.decoding.weights import Weights
+from earsmith.decoding.weights import LmWeights
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX
 from earsmith.release.card import read_facts
 from earsmith.runs.model import EXPORTED_LM
-from earsmith.runs.records import LM_WEIGHTS, Records
+from earsmith.runs.records import LM_WEIGHTS, ResultCache
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
@@ -49,7 +49,7 @@ def building(folder: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def add_lm(folder: Path, lm: Path, weights: Weights) -> None:
+def add_lm(folder: Path, lm: Path, weights: LmWeights) -> None:
     """Beside a model.json, which must be there already."""
     with lm.open("rb") as source, (folder / EXPORTED_LM).open("wb") as file:
         if source.peek(8).startswith(_COMPRESSED):
@@ -59,5 +59,5 @@ def add_lm(folder: Path, lm: Path, weights: Weights) -> None:
                 shutil.copyfileobj(source, packed)
     with (folder / EXPORTED_LM).open("rb") as written:
         digest = hashlib.file_digest(written, "sha256").hexdigest()
-    if not Records.of(folder / LM_WEIGHTS, folder).add(digest, asdict(weights)):
+    if not ResultCache.of(folder / LM_WEIGHTS, folder).add(digest, asdict(weights)):
         raise UserError(f"{folder / LM_WEIGHTS} cannot be written. Free some space.")

@@ -15,7 +15,7 @@ from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics import read_metrics
 from earsmith.runs.model import HEADER, ModelHeader
-from earsmith.runs.records import HEARD, SCORES, Records
+from earsmith.runs.records import HEARD, SCORES, ResultCache
 
 _COLUMNS = ("step", "loss", "audio_seconds", "seconds", "wait_seconds", "job")
 _SPLIT_ORDER = {"test": 0, "dev": 1}
@@ -67,7 +67,7 @@ def heard_on_dev(run: Run) -> tuple[list[int], list[dict[str, Any]]]:
 
 def scores_of(run: Run) -> list[dict[str, Any]]:
     """Whole splits that the present model was scored on, and else its result in training."""
-    scores = list(Records.of(run.path / SCORES, run.model).read().values())
+    scores = list(ResultCache.of(run.path / SCORES, run.model).read().values())
     figures = ModelHeader.read(run.model).training if (run.model / HEADER).exists() else {}
     if "dev_clips" in figures and all(one["split"] != "dev" or one["lm"] for one in scores):
         own = {key[4:]: value for key, value in figures.items() if key.startswith("dev_")}

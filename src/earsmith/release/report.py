@@ -12,14 +12,14 @@ import tomli_w
 from rapidfuzz.distance import Levenshtein
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.claims import live_holder
 from earsmith.errors import UserError
+from earsmith.lock import live_holder
 from earsmith.release.charts import charts_of
 from earsmith.release.history import History, corpus_of, heard_on_dev, scores_of, settings_of
 from earsmith.release.pages import render
 from earsmith.runs.folder import Run
 from earsmith.scoring.classes import score_classes
-from earsmith.scoring.rates import Counts, count_errors, headline_metric
+from earsmith.scoring.rates import ErrorCounts, count_errors, headline_metric
 from earsmith.store.of_run import store_of_run
 from earsmith.store.reader import Store
 
@@ -63,7 +63,7 @@ def _worst(
     clips: list[dict[str, Any]], store: Store | None, language: str, classifies: bool
 ) -> list[dict[str, Any]]:
     counts = [count_errors(clip["said"], clip["heard"]) for clip in clips]
-    by_word = headline_metric(sum(counts, Counts()), language) == "wer"
+    by_word = headline_metric(sum(counts, ErrorCounts()), language) == "wer"
     wrong = [pair for pair in zip(counts, clips, strict=True) if pair[0].wrong_clips]
     wrong.sort(key=lambda pair: (-pair[0].wer * by_word, -pair[0].cer))
 

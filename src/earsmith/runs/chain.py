@@ -13,7 +13,7 @@ MAX_TRIES = 3
 
 
 @dataclass(frozen=True)
-class Chain:
+class JobChain:
     path: Path
 
     @property

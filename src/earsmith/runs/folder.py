@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from earsmith.claims import CLAIM_FILE
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX, read_versioned, remove, write_json
-from earsmith.runs.chain import Chain
+from earsmith.lock import LOCK_FILE
+from earsmith.runs.chain import JobChain
 
 RUN_VERSION = 1
 State = Literal["running", "paused", "finished", "failed"]
@@ -83,8 +83,8 @@ class Run:
         return self.path / "downloads"
 
     @property
-    def chain(self) -> Chain:
-        return Chain(self.path / "job")
+    def chain(self) -> JobChain:
+        return JobChain(self.path / "job")
 
     @property
     def stop_files(self) -> tuple[Path, ...]:
@@ -100,7 +100,7 @@ class Run:
         names = {
             path.name for path in self.path.glob("*") if not path.name.endswith(PARTIAL_SUFFIX)
         }
-        if names - {CLAIM_FILE, ".DS_Store", "lost+found", "logs", "data", "downloads", "job"}:
+        if names - {LOCK_FILE, ".DS_Store", "lost+found", "logs", "data", "downloads", "job"}:
             raise UserError(
                 f"{self.path} holds other files, and no run. Give -o a new or empty folder."
             )

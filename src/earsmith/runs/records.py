@@ -17,14 +17,14 @@ LM_WEIGHTS, SCORES, HEARD = "lm-weights.json", "scores.json", "dev-heard.json"
 
 
 @dataclass(frozen=True)
-class Records:
+class ResultCache:
     """Entries by key, which hold only for as long as the model keeps the weights of `steps`."""
 
     path: Path
     steps: list[int]
 
     @classmethod
-    def of(cls, path: Path, model: Path) -> "Records":
+    def of(cls, path: Path, model: Path) -> "ResultCache":
         has_model = (model / HEADER).exists()
         return cls(path, ModelHeader.read(model).training.get("steps", []) if has_model else [])
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from earsmith.scoring.rates import Counts
+from earsmith.scoring.rates import ErrorCounts
 
 RESAMPLES, CONFUSIONS = 1_000, 20
 # A speaker's clips go wrong together, so speakers are what is resampled, if there are enough.
@@ -55,12 +55,12 @@ def resampled_unit(speakers: Sequence[str]) -> str:
 
 
 def by_group(
-    counts: Sequence[Counts], groups: Sequence[str], rates: Sequence[str]
+    counts: Sequence[ErrorCounts], groups: Sequence[str], rates: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
     """Empty if no clip has a group. Otherwise those without one come under `unknown`."""
-    sums: dict[str, Counts] = {}
+    sums: dict[str, ErrorCounts] = {}
     for one, group in zip(counts, groups, strict=True) if any(groups) else ():
-        sums[group or "unknown"] = sums.get(group or "unknown", Counts()) + one
+        sums[group or "unknown"] = sums.get(group or "unknown", ErrorCounts()) + one
     return {
         group: {"clips": total.clips, **{rate: getattr(total, rate) for rate in rates}}
         for group, total in sorted(sums.items())

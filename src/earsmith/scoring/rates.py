@@ -14,7 +14,7 @@ _UNSPACED_WORD_LENGTH = 14
 
 
 @dataclass(frozen=True)
-class Counts:
+class ErrorCounts:
     """Sizes are those of the references. The spaces between words count as characters."""
 
     clips: int = 0
@@ -24,8 +24,8 @@ class Counts:
     characters: int = 0
     character_errors: int = 0
 
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(
+    def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
+        return ErrorCounts(
             self.clips + other.clips,
             self.wrong_clips + other.wrong_clips,
             self.words + other.words,
@@ -48,11 +48,11 @@ class Counts:
         return (self.clips - self.wrong_clips) / max(self.clips, 1)
 
 
-def count_errors(reference: str, hypothesis: str) -> Counts:
+def count_errors(reference: str, hypothesis: str) -> ErrorCounts:
     """The counts of one clip. Both texts are already normalised."""
     said, heard = reference.split(), hypothesis.split()
     characters = " ".join(said)
-    return Counts(
+    return ErrorCounts(
         clips=1,
         wrong_clips=int(said != heard),
         words=len(said),
@@ -66,7 +66,7 @@ def written_without_spaces(language: str) -> bool:
     return re.split("[-_]", language.lower())[0] in _UNSPACED_LANGUAGES
 
 
-def headline_metric(counts: Counts, language: str) -> Literal["wer", "cer"]:
+def headline_metric(counts: ErrorCounts, language: str) -> Literal["wer", "cer"]:
     """CER where the script does not set words apart, since there one slip is a WER of 100%."""
     unspaced = counts.characters > _UNSPACED_WORD_LENGTH * counts.words
     return "cer" if unspaced or written_without_spaces(language) else "wer"

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.claims import CLAIM_FILE, ClaimedError, claimed
 from earsmith.console import note
 from earsmith.corpora.layouts import open_source
 from earsmith.corpora.utterance import SPLITS
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX, remove, write_json
+from earsmith.lock import LOCK_FILE, LockedError, locked
 from earsmith.settings.data import DataSettings, Limit
 from earsmith.store.audit import with_alphabet, without_blocked
 from earsmith.store.estimate import PROBED_CLIPS, estimate
@@ -147,7 +147,7 @@ def _check_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give -o a new or empty folder.")
     names = {path.name for path in folder.glob("*") if not path.name.endswith(PARTIAL_SUFFIX)}
-    if names - {CLAIM_FILE, ".DS_Store", "lost+found"} and not names & {HEADER, INTENT}:
+    if names - {LOCK_FILE, ".DS_Store", "lost+found"} and not names & {HEADER, INTENT}:
         raise UserError(f"{folder} holds other files, and no store. Give -o a new or empty folder.")
 
 
@@ -158,9 +158,9 @@ def _turn(folder: Path) -> Iterator[None]:
         told = False
         while True:
             try:
-                stack.enter_context(claimed(folder))
+                stack.enter_context(locked(folder))
                 break
-            except ClaimedError as holder:
+            except LockedError as holder:
                 if not told:
                     note(f"Waiting for {holder}, which is preparing {folder}.")
                 told = True

@@ -16,7 +16,7 @@ from earsmith.audio.sources import blocks_of_bytes
 from earsmith.console import size
 from earsmith.corpora.parquet import embedded_audio
 from earsmith.corpora.trees import Tree
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
 from earsmith.settings.data import Storage
 from earsmith.store.examine import (
     MAX_CLIP_BYTES,

@@ -18,7 +18,7 @@ from earsmith.audio.decode import SAMPLE_RATE, AudioError, decode, read_audio
 from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
 from earsmith.files import read_versioned
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
 from earsmith.settings.data import Limit
 from earsmith.store.shards import JOURNAL, shard_name
 from earsmith.store.subsets import blocked, clip_name, within_limit

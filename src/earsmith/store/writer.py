@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from earsmith.audio.decode import AudioError, decode
-from earsmith.console import Progress, note, size, warn
+from earsmith.console import ProgressBar, note, size, warn
 from earsmith.errors import UserError
 from earsmith.files import remove, replacing, spreadsheet_cell, write_json
 from earsmith.settings.data import Storage
@@ -98,7 +98,10 @@ def write_store(
 def _pack(listing: Listing, shards: ShardWriter, storage: Storage) -> None:
     rows, train = np.flatnonzero(listing.usable & ~shards.done), listing.within("train")
     held_out = set(shards.columns["digest"][shards.done & ~train].tolist())
-    with Progress("Decoding", len(rows)) as bar, closing(examined(listing, rows, storage)) as all_:
+    with (
+        ProgressBar("Decoding", len(rows)) as bar,
+        closing(examined(listing, rows, storage)) as all_,
+    ):
         for outcome in all_:
             if not train[outcome.row]:
                 _check_length(listing, outcome)

@@ -11,18 +11,18 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import duration, note, warn
 from earsmith.errors import UserError
 from earsmith.launch.stops import StopRequests
+from earsmith.machine.cores import processor_name
 from earsmith.models.interface import Network
+from earsmith.models.registry import architecture_of, saved_name
 from earsmith.models.saved import TorchBackend, build_network, read_weights
-from earsmith.models.table import architecture_of, saved_name
 from earsmith.models.tensors import DamagedError
 from earsmith.models.transfer import transfer
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.randomness import Stream, seed_of
 from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader, model_folder
-from earsmith.settings.cores import processor_name
 from earsmith.training.best import Shelf
 from earsmith.training.checkpoints import restore, restore_newest
-from earsmith.training.group import Group
 from earsmith.training.loader import Loader
 from earsmith.training.loop import Trainer
 from earsmith.training.memory import fit_micro_batch
@@ -38,7 +38,12 @@ _PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp
 
 
 def assemble(
-    run: Run, setup: Setup, group: Group, stops: StopRequests, started: float, stack: ExitStack
+    run: Run,
+    setup: Setup,
+    group: ProcessGroup,
+    stops: StopRequests,
+    started: float,
+    stack: ExitStack,
 ) -> Trainer:
     settings, vocabulary, normaliser = (
         setup.settings,
@@ -81,7 +86,7 @@ def assemble(
     return Trainer(run, setup, group, *parts)
 
 
-def _weights(run: Run, setup: Setup, group: Group, stepper: Stepper) -> Progress | None:
+def _weights(run: Run, setup: Setup, group: ProcessGroup, stepper: Stepper) -> Progress | None:
     """Rank 0 decides where the weights come from. None for a run that starts from step 1."""
     network, progress = stepper.network, None
     if group.rank == 0 and not (progress := restore_newest(run, network, stepper.optimizer)):
@@ -114,7 +119,7 @@ def _initialise(network: Network, setup: Setup) -> None:
         architecture.initialise(network, model.name or "", setup.vocabulary)
 
 
-def _record_hardware(run: Run, group: Group, precision: torch.dtype) -> None:
+def _record_hardware(run: Run, group: ProcessGroup, precision: torch.dtype) -> None:
     on_gpu, state = group.device.type == "cuda", run.state()
     used = {
         "device": torch.cuda.get_device_name(group.device) if on_gpu else processor_name(),
@@ -127,7 +132,7 @@ def _record_hardware(run: Run, group: Group, precision: torch.dtype) -> None:
 
 
 def _introduce(
-    setup: Setup, group: Group, stepper: Stepper, parameters: int, progress: Progress
+    setup: Setup, group: ProcessGroup, stepper: Stepper, parameters: int, progress: Progress
 ) -> None:
     settings, train, vocabulary = setup.settings, setup.train, setup.vocabulary
     precision = _PRECISIONS[stepper.precision]

@@ -13,7 +13,7 @@ from earsmith.files import remove, replacing
 from earsmith.models.tensors import DamagedError, read_tensors, write_tensors
 from earsmith.runs.folder import Run
 from earsmith.runs.model import WEIGHTS, ModelHeader
-from earsmith.runs.records import HEARD, Records
+from earsmith.runs.records import HEARD, ResultCache
 from earsmith.store.reader import Clips
 from earsmith.training.checkpoints import best_steps_named, file_of, steps_in
 
@@ -75,7 +75,7 @@ class Shelf:
             }
             for clip, text in enumerate(heard)
         ]
-        Records(self.run.path / HEARD, steps).add("clips", clips)
+        ResultCache(self.run.path / HEARD, steps).add("clips", clips)
 
     def mean(self, steps: list[int]) -> dict[str, Tensor] | None:
         total: dict[str, Tensor] = {}

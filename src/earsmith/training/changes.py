@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 
 from earsmith.errors import UserError
-from earsmith.models.table import architecture_of, full_name
+from earsmith.models.registry import architecture_of, full_name
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.settings.loading import Tables, flattened, merged, validated

@@ -13,8 +13,10 @@ import torch
 from earsmith.console import duration, note
 from earsmith.errors import EXIT_BUG, EXIT_USER, UserError, message_for_user
 from earsmith.files import remove
-from earsmith.launch.place import Place
 from earsmith.launch.stops import Interrupted, StopRequests
+from earsmith.launch.topology import RankInfo
+from earsmith.machine.device import choose_device
+from earsmith.parallel.process_group import PeerLostError, ProcessGroup, join_process_group
 from earsmith.runs.folder import Run
 from earsmith.runs.model import HEADER, ModelHeader
 from earsmith.settings.loading import validated
@@ -23,8 +25,6 @@ from earsmith.store.reader import Store
 from earsmith.store.staging import staged
 from earsmith.training import forecast
 from earsmith.training.assembly import assemble
-from earsmith.training.checks import choose_device
-from earsmith.training.group import Group, PeerLostError, joined
 from earsmith.training.loop import Trainer
 from earsmith.training.opening import Opening, Request
 from earsmith.training.recipe import Hardware
@@ -37,7 +37,7 @@ Result = dict[str, Any]
 
 def run_job(
     request: Request,
-    place: Place,
+    place: RankInfo,
     stops: StopRequests,
     on_hang: Callable[[str], None],
     on_finish: Callable[[Run, Settings, bool], Result],
@@ -59,7 +59,7 @@ def run_job(
         on_hang(message)
 
     with ExitStack() as stack:
-        group = stack.enter_context(joined(place, opening.run.logs))
+        group = stack.enter_context(join_process_group(place, opening.run.logs))
         try:
             result = _work(request, opening, group, stops, hung, stack)
             if result["state"] != "finished":
@@ -80,18 +80,18 @@ def run_job(
             raise
 
 
-def name_of(place: Place) -> str:
+def name_of(place: RankInfo) -> str:
     return f"Rank {place.rank} on {socket.gethostname()}"
 
 
-def crash_report(place: Place, error: Exception) -> str:
+def crash_report(place: RankInfo, error: Exception) -> str:
     return f"{name_of(place)} failed:\n{''.join(traceback.format_exception(error)).rstrip()}"
 
 
 def _work(
     request: Request,
     opening: Opening,
-    group: Group,
+    group: ProcessGroup,
     stops: StopRequests,
     hung: Callable[[str], None],
     stack: ExitStack,
@@ -135,7 +135,7 @@ def _work(
     return _on_first(group, lambda: _close(trainer, pause))
 
 
-def _hardware(asked: Any, group: Group) -> tuple[torch.device, float, Hardware]:
+def _hardware(asked: Any, group: ProcessGroup) -> tuple[torch.device, float, Hardware]:
     """This rank's device and cores, and the whole job's. A fault on any rank stops them all."""
     own, device = own_cores(), torch.device("cpu")
     try:
@@ -157,14 +157,14 @@ def _hardware(asked: Any, group: Group) -> tuple[torch.device, float, Hardware]:
     )
 
 
-def _on_own_disk(store: Path, disk: str, group: Group, stack: ExitStack) -> Path:
+def _on_own_disk(store: Path, disk: str, group: ProcessGroup, stack: ExitStack) -> Path:
     """The first rank of each node copies the store, and tells the others where to."""
     host, is_first = socket.gethostname(), group.place.local_rank == 0
     copy = [host, str(stack.enter_context(staged(store, disk)))] if is_first else None
     return Path(dict(filter(None, group.gather(copy)))[host])
 
 
-def _on_first(group: Group, work: Callable[[], Result]) -> Result:
+def _on_first(group: ProcessGroup, work: Callable[[], Result]) -> Result:
     """Rank 0 works, and every rank gets its result or its refusal."""
     try:
         answer: Result = {"result": work()} if group.rank == 0 else {}

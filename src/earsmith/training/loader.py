@@ -21,11 +21,11 @@ from torch import Tensor
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.features.augment import DRAWS_PER_CLIP
 from earsmith.features.waveform import disturbed
+from earsmith.machine.cores import usable_cores, usable_memory
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.epoch import ALONE, Selection, plan_epoch
 from earsmith.planning.randomness import Stream, seed_of, uniform
 from earsmith.planning.shares import share_of
-from earsmith.settings.cores import usable_cores, usable_memory
-from earsmith.training.group import Group
 from earsmith.training.setup import Setup
 from earsmith.training.staging import stage_for
 
@@ -62,7 +62,7 @@ class Batch:
 
 class Loader:
     def __init__(
-        self, setup: Setup, group: Group, epoch: int, index: int, *, resamples: bool
+        self, setup: Setup, group: ProcessGroup, epoch: int, index: int, *, resamples: bool
     ) -> None:
         """`resamples` is for networks that do not change the speed themselves."""
         self._setup, self._group, self._resamples = setup, group, resamples

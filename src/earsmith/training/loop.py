@@ -7,11 +7,11 @@ from earsmith.console import note
 from earsmith.errors import UserError
 from earsmith.files import remove
 from earsmith.models.saved import TorchBackend
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.runs.folder import Run
 from earsmith.training import forecast
 from earsmith.training.best import Result, Shelf, rank_of
 from earsmith.training.checkpoints import save_checkpoint
-from earsmith.training.group import Group
 from earsmith.training.loader import Loader
 from earsmith.training.memory import peak_bytes
 from earsmith.training.pacing import Pacer
@@ -32,7 +32,7 @@ TRIAL_SECONDS = 8.0
 class Trainer:
     run: Run
     setup: Setup
-    group: Group
+    group: ProcessGroup
     progress: Progress
     schedule: Schedule
     loader: Loader

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from earsmith.features.augment import DRAWS_PER_CLIP
+from earsmith.machine.cores import usable_memory
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.epoch import ALONE, Selection, perturbed
-from earsmith.settings.cores import usable_memory
-from earsmith.training.group import Group
 from earsmith.training.loader import Batch, Clip, Position
 from earsmith.training.progress import Progress
 from earsmith.training.setup import Setup
@@ -26,7 +26,9 @@ LARGE_WEIGHT_BYTES, LARGE_MICRO_SECONDS = 100_000_000, 200.0
 CPU_ACTIVATION_SHARE = 0.4
 
 
-def fit_micro_batch(stepper: Stepper, setup: Setup, group: Group, progress: Progress) -> None:
+def fit_micro_batch(
+    stepper: Stepper, setup: Setup, group: ProcessGroup, progress: Progress
+) -> None:
     settings, on_cpu = setup.settings, group.device.type == "cpu"
     longest = _worst_batch(setup, stepper, 1).whole.seconds
     asked = settings.execution.micro_batch_seconds

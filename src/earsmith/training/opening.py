@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from earsmith.claims import ClaimedError, claimed
 from earsmith.console import copied_to, note
 from earsmith.corpora.downloads import archive_named, fetch_into
 from earsmith.errors import UserError
 from earsmith.launch.stops import StopRequests
+from earsmith.lock import LockedError, locked
 from earsmith.runs.config import write_settings
 from earsmith.runs.folder import Run
 from earsmith.settings.data import DataSettings
@@ -60,8 +60,8 @@ class Opening:
         run, asked = self.run, self._request.asked
         run.path.mkdir(parents=True, exist_ok=True)
         try:
-            stack.enter_context(claimed(run.path))
-        except ClaimedError as holder:
+            stack.enter_context(locked(run.path))
+        except LockedError as holder:
             raise UserError(
                 f"{run.path} is being trained by {holder}. Wait for that job, stop it by creating "
                 f"the file {run.stop_files[0]}, or give -o another folder."

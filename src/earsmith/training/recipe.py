@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from earsmith.errors import UserError
-from earsmith.models.interface import Architecture, Job
-from earsmith.models.table import DEFAULTS, architecture_of, full_name
+from earsmith.models.interface import Architecture, Workload
+from earsmith.models.registry import DEFAULTS, architecture_of, full_name
 from earsmith.runs.model import ModelHeader, model_folder
 from earsmith.settings.loading import Tables, merged, validated
 from earsmith.settings.names import check_named_again
@@ -29,7 +29,7 @@ class Hardware:
     cores: int
 
 
-def describe_job(asked: Tables, clips: Clips, hardware: Hardware, scale: float) -> Job:
+def describe_job(asked: Tables, clips: Clips, hardware: Hardware, scale: float) -> Workload:
     """`scale` is how much larger the corpus is than `clips`: 1, except in a trial."""
     given, store = validated(Settings, asked), clips.store
     start = _start_of(given)
@@ -37,7 +37,7 @@ def describe_job(asked: Tables, clips: Clips, hardware: Hardware, scale: float) 
     if start:
         check_named_again(start.architecture, given.model.name, Path(given.model.init or ""))
     asked = merged(asked, {"model": {"name": name}})
-    return Job(
+    return Workload(
         name=name,
         asked=asked,
         task=store.task,
@@ -51,7 +51,7 @@ def describe_job(asked: Tables, clips: Clips, hardware: Hardware, scale: float) 
     )
 
 
-def resolve(job: Job) -> tuple[Settings, Vocabulary]:
+def resolve(job: Workload) -> tuple[Settings, Vocabulary]:
     architecture = architecture_of(job.name)
     if architecture.task not in (None, job.task):
         raise UserError(
@@ -76,7 +76,7 @@ def resolve(job: Job) -> tuple[Settings, Vocabulary]:
 
 
 def with_lengths(
-    settings: Settings, job: Job, parameters: int, dev_seconds: float
+    settings: Settings, job: Workload, parameters: int, dev_seconds: float
 ) -> tuple[Settings, float]:
     """Fill in what follows from the run's length. Also returns how much of dev to evaluate on."""
     length, batch, epoch_seconds = settings.length, settings.batch.seconds, job.hours * 3600
@@ -118,7 +118,7 @@ def _inherited(start: ModelHeader, architecture: Architecture[Any]) -> Tables:
     return start.options
 
 
-def _vocabulary(job: Job, settings: Settings, start: ModelHeader | None) -> Vocabulary:
+def _vocabulary(job: Workload, settings: Settings, start: ModelHeader | None) -> Vocabulary:
     if job.task == "classification":
         return labels_of(job.texts)
     characters, kind = characters_of(job.texts), settings.text.vocabulary

@@ -14,14 +14,14 @@ from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import bounded, valid_mask
-from earsmith.models.fused.ctc import ctc_losses
+from earsmith.models.cpu_kernels.ctc import ctc_losses
 from earsmith.models.interface import Network
 from earsmith.models.saved import padded
+from earsmith.parallel.gradients import GradientBuffer
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.randomness import Stream, seed_of
 from earsmith.planning.shares import micro_batches
 from earsmith.text.vocabulary import BLANK
-from earsmith.training.gradients import Tally
-from earsmith.training.group import Group
 from earsmith.training.loader import Batch
 from earsmith.training.optimizers import build_optimizer
 from earsmith.training.progress import Progress
@@ -48,14 +48,19 @@ class Outcome:
 
 class Stepper:
     def __init__(
-        self, network: Network, setup: Setup, group: Group, precision: torch.dtype, votes: int
+        self,
+        network: Network,
+        setup: Setup,
+        group: ProcessGroup,
+        precision: torch.dtype,
+        votes: int,
     ) -> None:
         self.network, self.precision = network, precision
         self.optimizer = build_optimizer(network, setup.settings.optimizer)
         self.micro_seconds = math.inf
         self._setup, self._group, self._numbers = setup, group, _VOTES + votes
         self._parameters = list(network.parameters())
-        self._tally: Tally | None = None
+        self._tally: GradientBuffer | None = None
         self._losses: list[Tensor] = []
 
     def accumulate(self, batch: Batch, progress: Progress) -> None:
@@ -65,7 +70,7 @@ class Stepper:
             self.network.train()
         self.network.at_step(step)
         if self._tally is None or not self._tally.covers(self._parameters):
-            self._tally = Tally(self.network, self._numbers, self._group.device)
+            self._tally = GradientBuffer(self.network, self._numbers, self._group.device)
         scale = self._scale(progress) / batch.whole.seconds
         while failed := self._try(batch, step, scale, self._tally):
             self._shrink(batch, failed)
@@ -101,7 +106,7 @@ class Stepper:
         is_blank = numbers[_EMITTED] < 0.02 * numbers[_TOKENS]
         return Outcome(loss, length, is_blank, overflowed, culprits, numbers[_VOTES:])
 
-    def _try(self, batch: Batch, step: int, scale: float, tally: Tally) -> slice | None:
+    def _try(self, batch: Batch, step: int, scale: float, tally: GradientBuffer) -> slice | None:
         """Returns the micro-batch that ran out of memory, if one did."""
         tally.clear()
         self._losses = []
@@ -118,7 +123,9 @@ class Stepper:
             self._group.watchdog.feed()
         return None
 
-    def _backward(self, batch: Batch, part: slice, step: int, scale: float, tally: Tally) -> None:
+    def _backward(
+        self, batch: Batch, part: slice, step: int, scale: float, tally: GradientBuffer
+    ) -> None:
         device, settings, network = self._group.device, self._setup.settings, self.network
         clips, share = batch.clips[part], batch.share[part]
         samples = torch.from_numpy(np.maximum(share.samples, network.least_samples))

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from earsmith.errors import UserError
-from earsmith.settings.cores import usable_cores
+from earsmith.machine.cores import usable_cores
+from earsmith.machine.probe import cpu_has_bf16
 from earsmith.settings.run import Settings
-from earsmith.training.checks.machine import cpu_has_bf16
 
 # On a CPU, the smallest models gain nothing from bf16. Small ones take it only under a budget:
 # with a fixed number of steps they stay in fp32, which gives the same result on any ranks.

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from earsmith.decoding.greedy import greedy
 from earsmith.inference.scoring import batches_of, prefetched, scores_of
 from earsmith.models.saved import TorchBackend
-from earsmith.scoring.rates import Counts, count_errors, headline_metric
+from earsmith.parallel.process_group import ProcessGroup
+from earsmith.scoring.rates import ErrorCounts, count_errors, headline_metric
 from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import Vocabulary
 from earsmith.training.best import Result, rank_of
-from earsmith.training.group import Group
 from earsmith.training.progress import Progress
 from earsmith.training.step import clip_losses
 
@@ -29,13 +29,13 @@ UNFORMED_ERROR = 0.9
 def evaluate_dev(
     backend: TorchBackend,
     dev: Clips,
-    group: Group,
+    group: ProcessGroup,
     batch_seconds: float,
     wants_stop: Callable[[], bool],
 ) -> Result | None:
     """The same result on every rank; None if any of them wanted to stop meanwhile."""
     batches = batches_of(dev.samples, batch_seconds)
-    counts, loss, tokens, sample = Counts(), 0.0, 0, ("", "")
+    counts, loss, tokens, sample = ErrorCounts(), 0.0, 0, ("", "")
     heard: list[tuple[int, str]] = []
     with ThreadPoolExecutor(4) as pool:
         own = prefetched(pool, dev.audio, batches[group.rank :: group.size])
@@ -50,7 +50,7 @@ def evaluate_dev(
             if group.sum(wants_stop())[0]:
                 return None
     loss, all_tokens, *sums = group.sum(loss, tokens, *astuple(counts))
-    counts = Counts(*map(int, sums))
+    counts = ErrorCounts(*map(int, sums))
     figures = {"dev_wer": counts.wer, "dev_cer": counts.cer}
     error = figures[f"dev_{headline_metric(counts, backend.normaliser.language)}"]
     if backend.vocabulary.kind == "labels":

@@ -1,0 +1,109 @@
+"""Which rank or which node this process is, from what its launcher left in the environment."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from earsmith.errors import UserError
+
+# Rank, size, local rank and local size. Open MPI comes before Slurm, whose variables it inherits.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+)
+_JOB_NAMES = (
+    *("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PBS_JOBID"),
+    *("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"),
+)
+
+
+@dataclass(frozen=True)
+class RankInfo:
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+    rendezvous: str = "env://"
+    """A URL that `torch.distributed` takes, or `note://NAME`: rank 0 writes down its address."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """One machine of a job that `train --on` submitted. It starts that machine's ranks."""
+
+    index: int
+    count: int
+    job: str
+    rendezvous: str
+    procs: int | None = None
+
+
+def rank_from_environment() -> RankInfo | None:
+    """The place that torchrun, mpirun or srun gave this process."""
+    environment = os.environ
+    try:
+        for rank, size, local_rank, local_size in _LAUNCHERS:
+            is_sruns = rank == "PMI_RANK" and local_rank not in environment
+            if rank in environment and size in environment and not is_sruns:
+                local = int(environment.get(local_rank, 0))
+                numbers = int(environment[rank]), int(environment[size]), local
+                numbers_here = int(environment.get(local_size, local + 1))
+                has_master = rank == "RANK" and {"MASTER_ADDR", "MASTER_PORT"} <= environment.keys()
+                place = RankInfo(
+                    *numbers, numbers_here, "env://" if has_master else _note(environment)
+                )
+                return place if place.size > 1 else None
+        return _of_srun(environment)
+    except (ValueError, KeyError, IndexError) as error:
+        raise UserError(
+            f"The launcher's variables make no sense ({error}). Unset RANK, WORLD_SIZE "
+            f"and the like."
+        ) from error
+
+
+def _of_srun(environment: Mapping[str, str]) -> RankInfo | None:
+    """A batch script and `srun --pty` have SLURM_PROCID too, but no other rank will come."""
+    size = int(environment.get("SLURM_STEP_NUM_TASKS", 1))
+    if size == 1 or "SLURM_PTY_PORT" in environment:
+        return None
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
+    per_node = [int(tasks) for tasks, times in runs for _ in range(int(times or 1))]
+    rank, local_rank, node = (
+        int(environment[f"SLURM_{n}"]) for n in ("PROCID", "LOCALID", "NODEID")
+    )
+    return RankInfo(rank, size, local_rank, per_node[node], _note(environment))
+
+
+def _note(environment: Mapping[str, str]) -> str:
+    return "note://" + _file_safe("-".join(environment.get(name, "") for name in _JOB_NAMES))
+
+
+def node_of_job() -> Node | None:
+    environment = os.environ
+    if "EARSMITH_NODES" not in environment:
+        return None
+    count = int(environment["EARSMITH_NODES"])
+    if environment.get("EARSMITH_JOB") == "kubeflow":
+        meeting = f"tcp://{environment.get('PET_MASTER_ADDR')}:{environment.get('PET_MASTER_PORT')}"
+        procs = environment.get("PET_NPROC_PER_NODE", "")
+        count, index = (
+            int(environment.get("PET_NNODES", count)),
+            int(environment.get("PET_NODE_RANK", 0)),
+        )
+        return Node(index, count, "", meeting, int(procs) if procs.isdecimal() else None)
+    job = _file_safe(environment["EARSMITH_JOB"])
+    index = int(environment.get("EARSMITH_NODE") or environment["SLURM_PROCID"])
+    return Node(index, count, job, f"note://{job}")
+
+
+def is_first_process() -> bool:
+    """Whether this process speaks for its job."""
+    if node := node_of_job():
+        return node.index == 0
+    return (rank_from_environment() or RankInfo()).rank == 0
+
+
+def _file_safe(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)[-120:]

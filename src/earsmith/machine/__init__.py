@@ -1,0 +1,1 @@
+"""What `doctor` knows about a machine: devices, cores, memory and network."""

@@ -1,0 +1,1 @@
+"""Models that start from published weights: one module for each kind of checkpoint."""

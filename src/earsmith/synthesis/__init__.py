@@ -1,0 +1,1 @@
+"""Synthetic speech, for the demo and the tests."""

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
+from earsmith.models.cpu_kernels import rows
+from earsmith.models.cpu_kernels.ctc import ctc_losses
+from earsmith.models.cpu_kernels.norm import add_and_norm
+from earsmith.models.saved import build_network
+from earsmith.settings.recipe import AugmentSettings
+from earsmith.text.vocabulary import Vocabulary
+
+VOCABULARY = Vocabulary("characters", ("", *"abcdef"))
+
+
+def gradients(network, samples, precision, seed):
+    chance = torch.Generator().manual_seed(seed)
+    audio = torch.randn(len(samples), max(samples), generator=chance)
+    draws = torch.rand(len(samples), DRAWS_PER_CLIP, generator=chance)
+    augmentation = Augmentation(AugmentSettings(), torch.ones(len(samples)), draws, seed)
+    network.zero_grad()
+    with torch.autocast("cpu", precision, precision != torch.float32):
+        outputs = network.weighted_logits(audio, torch.tensor(samples), augmentation)
+    frames = network.frames(torch.tensor(samples))
+    own = torch.arange(int(frames.max())) < frames[:, None]
+    logits = torch.cat([weight * one[own].float() for weight, one in outputs])
+    (logits * torch.randn(logits.shape, generator=chance)).sum().backward()
+    return {"logits": logits.detach(), **{name: p.grad for name, p in network.named_parameters()}}
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)]
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": 1, "layers": 1, "intermediate_loss": 0.0},
+        {"kernel": 7, "layers": 3, "width": 24, "heads": 2},
+        {"kernel": 31, "layers": 4, "layerdrop": 0.5, "channels": 4, "stride": 8},
+    ],
+)
+def test_the_fused_conformer_has_the_gradients_of_the_plain_one(
+    monkeypatch, options, precision, tolerance
+):
+    torch.manual_seed(0)
+    network = build_network("conformer", {"width": 40, "dropout": 0.0} | options, VOCABULARY)
+    for parameter in network.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    for seed, samples in enumerate(([30_000, 21_000, 700], [640], [10_080, 10_080])):
+        monkeypatch.setattr(rows, "MOST_THREADS", 0)
+        plain = gradients(network, samples, torch.float32, seed)
+        monkeypatch.setattr(rows, "MOST_THREADS", 1_000)
+        fused = gradients(network, samples, precision, seed)
+        assert not torch.equal(fused["logits"], plain["logits"])
+        for name, expected in plain.items():
+            if expected is None:
+                assert fused[name] is None
+            else:
+                slack = 3 if "stages" in name else 1  # A ReLU may open on one side only.
+                assert (fused[name] - expected).norm() <= slack * tolerance * expected.norm(), name
+
+
+def test_dropout_keeps_its_share_and_masks_the_gradient_alike():
+    norm, y = torch.nn.LayerNorm(100), torch.ones(2_000, 100, requires_grad=True)
+    first, second = (add_and_norm(torch.zeros_like(y), y, 0.5, 0.2, norm)[0] for _ in range(2))
+    first.sum().backward()
+    assert torch.equal(y.grad, first)
+    assert first.unique().tolist() == [0, 0.625]
+    dropped = (torch.stack([first, second, first.roll(1), first.roll(1, 0)]) == 0).flatten(1)
+    assert dropped.float().mean() == pytest.approx(0.2, abs=0.005)
+    assert np.abs(np.corrcoef(dropped.numpy()) - np.eye(4)).max() < 0.01
+
+
+def test_the_ctc_loss_and_its_gradient_are_pytorchs():
+    for seed in range(60):
+        chance = np.random.default_rng(seed)
+        logits = torch.from_numpy(chance.normal(0, 1 + seed % 4 * 10, (3, 20, 4))).requires_grad_()
+        frames = torch.from_numpy(chance.integers(1, 21, 3))
+        tokens = [chance.integers(1, 4, chance.integers(0, 8)).tolist() for _ in range(3)]
+        targets = torch.tensor([token for clip in tokens for token in clip], dtype=torch.long)
+        lengths = torch.tensor(list(map(len, tokens)))
+        scores = logits.log_softmax(2).transpose(0, 1)
+        theirs = functional.ctc_loss(scores, targets, frames, lengths, reduction="none")
+        ours = ctc_losses(logits.float(), frames, tokens)
+        torch.testing.assert_close(ours, theirs.float(), rtol=1e-5, atol=1e-5)
+        own = theirs.isfinite()
+        got, want = (torch.autograd.grad(3 * loss[own].sum(), logits)[0] for loss in (ours, theirs))
+        torch.testing.assert_close(got[own], want[own], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_logit_that_is_not_finite_shows_in_its_clips_loss(value):
+    logits = torch.zeros(2, 9, 40)
+    logits[1, 3, 17] = value
+    assert ctc_losses(logits, torch.tensor([9, 9]), [[1], [1]]).isfinite().tolist() == [True, False]

@@ -1,15 +1,17 @@
 """The commands that follow and stop a run, wherever it trains."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 import earsmith
 from earsmith.cli import options
 from earsmith.console import duration
+
+if TYPE_CHECKING:
+    from earsmith.launch.status import RunStatus
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder that `train -o` was given.")]
 
@@ -30,8 +32,8 @@ def logs(
 
 def wait(run: RunFolder, as_json: options.Json = False) -> None:
     """Wait until a run ends, and exit with its result."""
-    _show(found := earsmith.wait(run), as_json)
-    raise Exit(found["exit_status"])
+    _show(result := earsmith.wait(run), as_json)
+    raise Exit(result["exit_status"])
 
 
 def cancel(run: RunFolder, as_json: options.Json = False) -> None:
@@ -39,24 +41,40 @@ def cancel(run: RunFolder, as_json: options.Json = False) -> None:
     _show(earsmith.cancel(run), as_json)
 
 
-def _show(found: dict[str, Any], as_json: bool) -> None:
+def _show(result: "RunStatus", as_json: bool) -> None:
     if as_json:
-        print(json.dumps(found))
+        print(json.dumps(result))
         return
-    print(f"{found['run']} is {': '.join(filter(None, (found['state'], found['reason'])))}")
-    for job in found["jobs"]:
-        print(f"{found['scheduler']} job {job['id']}: {job['state']} {job['reason']}".rstrip())
-    forms: dict[str, Callable[[Any], str]] = {
-        "step": "step {:,}".format,
-        "epoch": "in epoch {}".format,
-        "fraction": "{:.0%} done".format,
-        "elapsed_seconds": lambda seconds: f"after {duration(seconds)}",
-        "loss": "loss {:.3f}".format,
-        "dev_wer": "dev WER {:.1%}".format,
-        "dev_accuracy": "dev accuracy {:.1%}".format,
-    }
-    if parts := [form(found[key]) for key, form in forms.items() if found.get(key) is not None]:
+    print(f"{result['run']} is {': '.join(filter(None, (result['state'], result['reason'])))}")
+    for job in result["jobs"]:
+        print(f"{result['scheduler']} job {job['id']}: {job['state']} {job['reason']}".rstrip())
+    if parts := _progress_parts(result):
         print(", ".join(parts))
+
+
+def _progress_parts(result: "RunStatus") -> list[str]:
+    parts = []
+    if (step := result.get("step")) is not None:
+        parts.append(f"step {step:,}")
+    if (epoch := result.get("epoch")) is not None:
+        parts.append(f"in epoch {epoch}")
+    if (fraction := result.get("fraction")) is not None:
+        parts.append(f"{fraction:.0%} done")
+    if (seconds := result.get("elapsed_seconds")) is not None:
+        parts.append(f"after {duration(seconds)}")
+    if (loss := result.get("loss")) is not None:
+        parts.append(f"loss {loss:.3f}")
+    # Only an evaluation's first score is shown. --json has them all.
+    for key, score in result.items():
+        if key.startswith("dev_") and isinstance(score, int | float):
+            return [*parts, f"dev {_score_label(key)} {score:.1%}"]
+    return parts
+
+
+def _score_label(key: str) -> str:
+    """A short name is taken for an acronym: `dev_wer` is WER, and `dev_accuracy` is accuracy."""
+    name = key.removeprefix("dev_")
+    return name.upper() if len(name) <= 4 else name
 
 
 COMMANDS = (status, logs, wait, cancel)

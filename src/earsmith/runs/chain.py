@@ -4,12 +4,32 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from earsmith.files import read_versioned, remove, write_json
 
 CHAIN_VERSION = 1
+# A chain ends after this many jobs in a row have made no progress.
 MAX_TRIES = 3
+
+
+class JobRecord(TypedDict, total=False):
+    """`job.json`: where the run was submitted."""
+
+    format: str
+    version: int
+    scheduler: str
+    namespace: str | None
+    """Kubeflow only, as is `context`."""
+    context: str | None
+
+
+class ChainEnding(TypedDict):
+    """The `ended` file: why no further job starts."""
+
+    state: str
+    reason: str
+    exit_status: int
 
 
 @dataclass(frozen=True)
@@ -30,12 +50,12 @@ class JobChain:
 
     @property
     def tries_file(self) -> Path:
-        """A line for each job since the run last made progress."""
+        """One line per job started since the run last made progress."""
         return self.path / "tries"
 
     @property
     def pause_file(self) -> Path:
-        """How the job script passes on a signal. A signal to a container can break its mount."""
+        """Asks the job to pause, in place of a signal, which can break a container's mount."""
         return self.path / "pause"
 
     @property
@@ -43,7 +63,8 @@ class JobChain:
         """Once this exists, no further job starts."""
         return self.path / "ended"
 
-    def begin(self, record: dict[str, Any]) -> None:
+    def begin(self, record: JobRecord) -> None:
+        """Start a new chain, clearing what an earlier one left."""
         self.path.mkdir(parents=True, exist_ok=True)
         for path in (self.ids_file, self.tries_file, self.pause_file, self.ended_file):
             remove(path)
@@ -51,12 +72,13 @@ class JobChain:
             self.path / "job.json", {"format": "earsmith-job", "version": CHAIN_VERSION, **record}
         )
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> JobRecord:
         """Empty unless the run's last job was submitted to a scheduler."""
         path = self.path / "job.json"
-        return read_versioned(path, "job", CHAIN_VERSION) if path.exists() else {}
+        return cast(JobRecord, read_versioned(path, "job", CHAIN_VERSION)) if path.exists() else {}
 
     def forget(self) -> None:
+        """Mark the run as no longer belonging to a scheduler."""
         remove(self.path / "job.json")
 
     def add_id(self, job: str) -> None:
@@ -74,11 +96,10 @@ class JobChain:
 
     def end(self, state: str, reason: str, exit_status: int) -> None:
         with suppress(OSError):
-            write_json(
-                self.ended_file, {"state": state, "reason": reason, "exit_status": exit_status}
-            )
+            ending = ChainEnding(state=state, reason=reason, exit_status=exit_status)
+            write_json(self.ended_file, ending)
 
-    def ending(self) -> dict[str, Any]:
+    def ending(self) -> ChainEnding | None:
         with suppress(OSError, ValueError):
-            return dict(json.loads(self.ended_file.read_text("utf-8")))
-        return {}
+            return cast(ChainEnding, dict(json.loads(self.ended_file.read_text("utf-8"))))
+        return None

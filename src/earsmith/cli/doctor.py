@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+import earsmith
+from earsmith.errors import UserError
+
 
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -14,12 +17,10 @@ def doctor(
     Run it where training will run: inside the job and its container. Under torchrun, srun or
     mpirun it also times an all-reduce between the ranks.
     """
-    from earsmith.commands.doctor import doctor as examine
-    from earsmith.errors import UserError
-
-    report = examine()
+    report = earsmith.doctor()
     if report["rank"] and report["ranks"] > 1:
-        # Rank 0 speaks for all. Were this one to fail, the launcher might end rank 0 in mid-line.
+        # Only rank 0 prints and fails. If another rank failed first, the launcher might kill
+        # rank 0 before it had printed the report.
         return
     if not as_json:
         for finding in report["findings"]:
@@ -29,7 +30,7 @@ def doctor(
     elif not report["rank"]:
         print(json.dumps(report))
     if fatal := [finding for finding in report["findings"] if finding["level"] == "fatal"]:
-        print(end="", flush=True)
+        print(end="", flush=True)  # The report must come before the error in a shared log.
         raise UserError(f"{fatal[0]['message']} {fatal[0]['fix']}")
 
 

@@ -1,4 +1,4 @@
-"""The checks that `train` runs itself, before it spends any time."""
+"""Choosing the device, with the GPU checks of `doctor`, so that a fault shows before training."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -6,8 +6,7 @@ from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.machine.gpu_rules import judge_missing_gpu, judge_working_gpus
 from earsmith.machine.grants import gpu_index
-from earsmith.machine.probe import read_driver, read_job, read_shared_memory_free_bytes
-from earsmith.machine.pytorch import read_torch
+from earsmith.machine.probe import read_driver, read_job, read_shared_memory_free_bytes, read_torch
 from earsmith.machine.resource_rules import judge_shared_memory
 
 if TYPE_CHECKING:
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 def choose_device(
     requested: Literal["auto", "cpu", "cuda"], local_rank: int = 0, local_size: int = 1
 ) -> "torch.device":
-    """The device of this rank. A job that was given a GPU never gets the CPU unless it asks."""
+    """This rank's device. A job that was given a GPU fails rather than fall back to the CPU."""
     import torch
 
     if requested == "cpu":
@@ -28,8 +27,8 @@ def choose_device(
         shared_memory = judge_shared_memory(job, read_shared_memory_free_bytes(), local_size)
         findings = [*judge_working_gpus(job, build), shared_memory]
     else:
-        demanded = requested == "cuda"
-        findings = [judge_missing_gpu(job, build, read_driver(), demanded=demanded)]
+        cuda_requested = requested == "cuda"
+        findings = [judge_missing_gpu(job, build, read_driver(), cuda_requested=cuda_requested)]
     for finding in findings:
         if finding.level == "fatal":
             raise UserError(f"{finding}\nTo train on the CPU instead, use --device cpu.")

@@ -1,4 +1,7 @@
-"""Gathers facts from the environment, /proc, /sys, /dev and nvidia-smi. It judges nothing."""
+"""Gathers facts from the environment, /proc, /sys, /dev, nvidia-smi and PyTorch.
+
+Any of them may be absent or broken. The `*_rules` modules judge what is found.
+"""
 
 import ctypes
 import os
@@ -7,15 +10,18 @@ import re
 import resource
 import shutil
 import subprocess
+import warnings
 from collections.abc import Mapping
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from earsmith.machine.cores import usable_cores, usable_memory
-from earsmith.machine.facts import Container, Driver, Gpu, JobEnvironment, Resources, Vendor
-from earsmith.machine.grants import read_grant
+from earsmith.machine.facts import Container, Driver, Gpu, JobEnvironment, Resources, Torch, Vendor
+from earsmith.machine.grants import gpu_index, read_grant
 
 ROOT = Path("/")
-SMI_SECONDS = 10.0
+SMI_TIMEOUT_SECONDS = 10.0
 _PCI_VENDORS: dict[str, Vendor] = {"0x10de": "nvidia", "0x1002": "amd", "0x8086": "intel"}
 _PCI_DISPLAY, _PCI_ACCELERATOR = "0x03", "0x12"
 
@@ -26,15 +32,15 @@ def read_job(local_rank: int = 0, local_size: int = 1) -> JobEnvironment:
     return JobEnvironment(
         environment=environment,
         grant=read_grant(environment, device_files),
-        container=_container(environment),
-        vendors=_vendors(),
+        container=_detect_container(environment),
+        vendors=_graphics_vendors(),
         device_files=device_files,
         local_rank=local_rank,
         local_size=local_size,
     )
 
 
-def _container(environment: Mapping[str, str]) -> Container | None:
+def _detect_container(environment: Mapping[str, str]) -> Container | None:
     # Apptainer comes first: an image converted from Docker may still hold /.dockerenv.
     if environment.keys() & {"APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"}:
         return "apptainer"
@@ -47,28 +53,31 @@ def _container(environment: Mapping[str, str]) -> Container | None:
     return "docker" if (ROOT / ".dockerenv").exists() else None
 
 
-def _vendors() -> frozenset[Vendor]:
+def _graphics_vendors() -> frozenset[Vendor]:
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return frozenset({"apple"})
-    found: set[Vendor] = set()
+    vendors: set[Vendor] = set()
     for device in (ROOT / "sys/bus/pci/devices").glob("*"):
-        vendor, kind = _PCI_VENDORS.get(_read(device / "vendor")), _read(device / "class")[:4]
-        if vendor and (kind == _PCI_DISPLAY or (kind, vendor) == (_PCI_ACCELERATOR, "amd")):
-            found.add(vendor)
-    return frozenset(found)
+        vendor = _PCI_VENDORS.get(_read_or_empty(device / "vendor"))
+        pci_class = _read_or_empty(device / "class")[:4]
+        if vendor and (
+            pci_class == _PCI_DISPLAY or (pci_class, vendor) == (_PCI_ACCELERATOR, "amd")
+        ):
+            vendors.add(vendor)
+    return frozenset(vendors)
 
 
 def read_driver() -> Driver:
-    # The kernel's module shows in /proc even in a container that was given none of its libraries.
-    loaded = re.search(r"\s(\d{3,}\.[\d.]+)\s", _read(ROOT / "proc/driver/nvidia/version"))
+    # The kernel module shows in /proc even in a container that lacks the driver's libraries.
+    loaded = re.search(r"\s(\d{3,}\.[\d.]+)\s", _read_or_empty(ROOT / "proc/driver/nvidia/version"))
     version = loaded[1] if loaded else ""
     program = shutil.which("nvidia-smi")
     if program is None:
         return Driver(version, reachable=_has_cuda_library())
     fields = ["name", "driver_version", "memory.total", "compute_cap"]
-    output, error = _query(program, fields)
+    output, error = _query_smi(program, fields)
     if "compute_cap" in error:  # Older drivers do not know this field.
-        output, error = _query(program, fields[:-1])
+        output, error = _query_smi(program, fields[:-1])
     gpus = []
     for line in filter(str.strip, output.splitlines()):
         name, driver, mebibytes, capability = [*map(str.strip, line.split(",")), "", "", ""][:4]
@@ -79,8 +88,8 @@ def read_driver() -> Driver:
     return Driver(version, tuple(gpus), reachable=True, error=error)
 
 
-def _query(program: str, fields: list[str]) -> tuple[str, str]:
-    """The output of nvidia-smi, or else why there is none."""
+def _query_smi(program: str, fields: list[str]) -> tuple[str, str]:
+    """Return (output, error), of which one is empty."""
     command = [program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
     try:
         process = subprocess.Popen(
@@ -94,13 +103,13 @@ def _query(program: str, fields: list[str]) -> tuple[str, str]:
     except OSError as error:
         return "", str(error)
     try:
-        output, complaint = process.communicate(timeout=SMI_SECONDS)
+        output, stderr = process.communicate(timeout=SMI_TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        process.kill()  # And no wait: a process that is stuck in the driver does not die.
-        return "", f"no answer in {SMI_SECONDS:g} s"
+        process.kill()  # Do not wait for it: a process that is stuck in the driver never dies.
+        return "", f"no answer in {SMI_TIMEOUT_SECONDS:g} s"
     if process.returncode:
-        said = f"{output}\n{complaint}".strip().partition("\n")[0]
-        return "", said or f"exit status {process.returncode}"
+        first_line = f"{output}\n{stderr}".strip().partition("\n")[0]
+        return "", first_line or f"exit status {process.returncode}"
     return output, ""
 
 
@@ -110,6 +119,56 @@ def _has_cuda_library() -> bool:
     except OSError:
         return False
     return True
+
+
+def read_torch(job: JobEnvironment, *, try_all_gpus: bool = False) -> Torch:
+    """Describe the build, list its GPUs, and run a kernel on this rank's GPU or on all of them.
+
+    PyTorch calls a GPU available even if the build has no code for it, or if another process has
+    exclusive use of it. Only running a kernel shows whether it works.
+    """
+    if find_spec("torch") is None:
+        return Torch()
+    try:
+        import torch
+
+        build = Torch(str(torch.__version__), torch.version.cuda or "", torch.version.hip or "")
+    except Exception as error:  # A broken install raises anything from ImportError to ValueError.
+        return Torch(error=_first_line(error))
+    gpus: list[Gpu] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")  # A warning is how PyTorch says why CUDA did not start.
+        try:
+            if not torch.cuda.is_available():
+                return replace(build, error=_first_line(caught[0].message) if caught else "")
+            build = replace(build, architectures=tuple(torch.cuda.get_arch_list()))
+            gpus = [_describe_gpu(index) for index in range(torch.cuda.device_count())]
+            for index, gpu in enumerate(gpus):
+                if try_all_gpus or index == gpu_index(job, len(gpus)):
+                    gpus[index] = replace(gpu, free_bytes=_run_kernel(index))
+        except Exception as error:
+            build = replace(build, error=_first_line(error))
+    return replace(build, gpus=tuple(gpus))
+
+
+def _describe_gpu(index: int) -> Gpu:
+    import torch
+
+    gpu = torch.cuda.get_device_properties(index)
+    return Gpu(gpu.name, (gpu.major, gpu.minor), gpu.total_memory, uuid=str(gpu.uuid))
+
+
+def _run_kernel(index: int) -> int:
+    """Compute on a GPU, and return its free bytes."""
+    import torch
+
+    torch.ones(8, device=torch.device("cuda", index)).sum().item()
+    return torch.cuda.mem_get_info(index)[0]
+
+
+def _first_line(error: object) -> str:
+    line = str(error).strip().partition("\n")[0].partition(" (Triggered internally")[0]
+    return line.rstrip(".") or type(error).__name__
 
 
 def read_resources(folder: Path) -> Resources:
@@ -129,7 +188,7 @@ def read_resources(folder: Path) -> Resources:
 
 
 def cpu_has_bf16() -> bool:
-    return bool(re.search(r"\b(amx_|avx512_)?bf16\b", _read(ROOT / "proc/cpuinfo")))
+    return bool(re.search(r"\b(amx_|avx512_)?bf16\b", _read_or_empty(ROOT / "proc/cpuinfo")))
 
 
 def read_shared_memory_free_bytes() -> int | None:
@@ -139,7 +198,7 @@ def read_shared_memory_free_bytes() -> int | None:
         return None
 
 
-def _read(path: Path) -> str:
+def _read_or_empty(path: Path) -> str:
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
 import torch.distributed
@@ -15,51 +16,56 @@ from earsmith.machine.facts import Finding, JobEnvironment, RankReport, Reductio
 from earsmith.machine.grants import gpu_index
 from earsmith.parallel.process_group import join_process_group
 
-VALUES = 8_000_000
+VALUE_COUNT = 8_000_000
 REPEATS = 3
-PATIENCE = timedelta(seconds=60)
+TIMEOUT = timedelta(seconds=60)
 
 
-def meet(
+def probe_ranks(
     place: RankInfo, job: JobEnvironment, build: Torch, findings: list[Finding]
 ) -> tuple[list[RankReport], Reduction]:
-    """The ranks meet on the CPU first, so that one with a broken GPU is heard and hangs nobody."""
+    """Gather over gloo first, so that a rank with a broken GPU can report it and blocks no other.
+
+    The all-reduce uses NCCL only if every rank has a working GPU of its own.
+    """
     index = gpu_index(job, len(build.gpus)) if build.has_working_gpu else None
-    gpu = None if index is None else build.gpus[index].uuid
-    ranks = [RankReport(place.rank, socket.gethostname(), build.version, gpu, tuple(findings))]
+    gpu_uuid = None if index is None else build.gpus[index].uuid
+    reports = [
+        RankReport(place.rank, socket.gethostname(), build.version, gpu_uuid, tuple(findings))
+    ]
     backend = "gloo"
     try:
         with join_process_group(place, Path.cwd()) as group:
-            ranks = [
-                RankReport(
-                    **{**told, "findings": tuple(Finding(**one) for one in told["findings"])}
-                )
-                for told in group.gather(asdict(ranks[0]))
-            ]
+            reports = [_report_from_json(fields) for fields in group.gather(asdict(reports[0]))]
             device = torch.device("cpu")
-            if len({rank.gpu for rank in ranks} - {None}) == len(ranks):
+            if len({report.gpu_uuid for report in reports} - {None}) == len(reports):
                 backend, device = "nccl", torch.device("cuda", index or 0)
-            return ranks, _time_all_reduce(device, backend, len(ranks))
+            return reports, _time_all_reduce(device, backend, len(reports))
     except (RuntimeError, ValueError) as error:
-        return ranks, Reduction(backend, error=str(error).strip().partition("\n")[0])
+        return reports, Reduction(backend, error=str(error).strip().partition("\n")[0])
 
 
-def _time_all_reduce(device: torch.device, backend: str, ranks: int) -> Reduction:
+def _report_from_json(fields: Any) -> RankReport:
+    findings = tuple(Finding(**finding) for finding in fields["findings"])
+    return RankReport(**{**fields, "findings": findings})
+
+
+def _time_all_reduce(device: torch.device, backend: str, world_size: int) -> Reduction:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     group = (
-        torch.distributed.new_group(backend=backend, timeout=PATIENCE)
+        torch.distributed.new_group(backend=backend, timeout=TIMEOUT)
         if device.type == "cuda"
         else None
     )
-    values = torch.empty(VALUES, device=device)
-    seconds, right = [], True
+    values = torch.empty(VALUE_COUNT, device=device)
+    seconds, is_correct = [], True
     for _ in range(1 + REPEATS):  # The first one sets up the connections.
         values.fill_(1)
         started = time.perf_counter()
-        torch.distributed.all_reduce(values, group=group, async_op=True).wait(PATIENCE)
-        values[0].item()  # Waits for the GPU.
+        torch.distributed.all_reduce(values, group=group, async_op=True).wait(TIMEOUT)
+        values[0].item()  # Reading a value waits for the GPU to finish.
         seconds.append(time.perf_counter() - started)
-        right &= bool((values == ranks).all())
-    error = "" if right else "the sum came back wrong"
+        is_correct &= bool((values == world_size).all())
+    error = "" if is_correct else "the sum came back wrong"
     return Reduction(backend, values.nbytes, median(seconds[1:]), error)

@@ -5,19 +5,18 @@ A command imports its stage when it runs, so that `--help` loads none of them.
 
 import io
 import sys
-from pathlib import Path
+from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import earsmith
-from earsmith.cli import data, doctor, jobs, models, runs, shipping
 from earsmith.console import note
 from earsmith.errors import EXIT_BUG, EXIT_USER, JobError, UserError, message_for_user
 
-_COMMANDS = [
-    one for module in (runs, jobs, models, shipping, data, doctor) for one in module.COMMANDS
-]
+# Each has a tuple `COMMANDS`. `--help` lists them in this order.
+_COMMAND_MODULES = ("runs", "jobs", "models", "shipping", "data", "doctor")
 
 
 def _print_version(asked: bool) -> None:
@@ -35,8 +34,18 @@ def _earsmith(
     """From a speech corpus to a trained and scored speech recogniser."""
 
 
-def _app(words: list[str]) -> typer.Typer:
-    """With only the command that is named, if one is: each takes time to set up."""
+def _commands_to_register(first_argument: str | None) -> list[Callable[..., None]]:
+    """The command of this name, or all if there is none: each takes time to import and set up."""
+    commands = []
+    for module in _COMMAND_MODULES:
+        for command in import_module(f"earsmith.cli.{module}").COMMANDS:
+            if command.__name__ == first_argument:
+                return [command]
+            commands.append(command)
+    return commands
+
+
+def _build_app(first_argument: str | None) -> typer.Typer:
     app = typer.Typer(
         callback=_earsmith,
         add_completion=False,
@@ -45,25 +54,16 @@ def _app(words: list[str]) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for command in [one for one in _COMMANDS if one.__name__ in words[:1]] or _COMMANDS:
+    for command in _commands_to_register(first_argument):
         app.command()(command)
     return app
-
-
-def _run(words: list[str]) -> None:
-    match words:
-        # Scripts poll this, and Typer's parser would take longer than the command.
-        case ["status", run] | ["status", run, "--json"] if not run.startswith("-"):
-            jobs.status(Path(run), as_json="--json" in words)
-        case _:
-            _app(words)(prog_name="earsmith")
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A batch job's locale may be ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(sys.argv[1:])
+        _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="earsmith")
     except JobError as error:
         note(f"error: {error}")
         sys.exit(EXIT_BUG)

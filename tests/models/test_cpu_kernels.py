@@ -1,10 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
-from earsmith.models.cpu_kernels import rows
+from earsmith.models.cpu_kernels import matmul, rows
 from earsmith.models.cpu_kernels.ctc import ctc_losses
 from earsmith.models.cpu_kernels.norm import add_and_norm
 from earsmith.models.saved import build_network
@@ -94,3 +96,40 @@ def test_a_logit_that_is_not_finite_shows_in_its_clips_loss(value):
     logits = torch.zeros(2, 9, 40)
     logits[1, 3, 17] = value
     assert ctc_losses(logits, torch.tensor([9, 9]), [[1], [1]]).isfinite().tolist() == [True, False]
+
+
+@pytest.fixture
+def amd_cpu(monkeypatch):
+    """Route products as on an AMD CPU with AVX-512 and bf16, on one thread."""
+    monkeypatch.setattr(matmul, "_prefers_onednn", lambda: True)
+    monkeypatch.setattr(matmul, "_has_bf16", lambda: True)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.3)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (16, 7, 3), (400, 120, 96), (5, 24, 300)])
+def test_products_for_amd_equal_plain_ones_in_every_layout(amd_cpu, shape, dtype, tolerance):
+    def layouts(height, width):
+        values = torch.randn(height, width).to(dtype)
+        return values, values.T.contiguous().T, values.repeat(1, 2)[:, :width]
+
+    torch.manual_seed(0)
+    count, inputs, outputs = shape
+    bias = torch.randn(outputs).to(dtype)
+    for a, b in itertools.product(layouts(count, inputs), layouts(inputs, outputs)):
+        expected = a.float() @ b.float()
+        for found, offset in ((matmul.product(a, b), 0), (matmul.product(a, b, bias), bias)):
+            assert found.dtype == dtype
+            assert found.is_contiguous()  # The compiled loops reshape it without a copy.
+            torch.testing.assert_close(found.float(), expected + offset, rtol=0, atol=tolerance)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_a_linear_layers_product_for_amd_reaches_onednn(amd_cpu):
+    """The results would stay right if PyTorch sent this convolution to MKL. Only speed is lost."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        matmul.product(torch.randn(400, 120), torch.randn(480, 120).T, torch.randn(480))
+    assert "aten::mkldnn_convolution" in {event.name for event in profile.events()}

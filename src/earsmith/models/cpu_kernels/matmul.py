@@ -1,6 +1,7 @@
 """Matrix products on a CPU, outside autograd, by the library that is faster on this CPU.
 
-PyTorch gives fp32 to MKL, which uses AVX-512 only on Intel's CPUs. On AMD's, oneDNN is faster.
+PyTorch sends fp32 products to MKL, which uses AVX-512 only on Intel's CPUs. oneDNN uses it on
+AMD's too, and PyTorch sends convolutions to oneDNN, so there a product runs as a 1x1 convolution.
 """
 
 from functools import cache
@@ -8,43 +9,50 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+
+@cache
+def _cpu_info() -> str:
+    try:
+        return Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return ""
 
 
 @cache
 def _prefers_onednn() -> bool:
-    try:
-        is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
-    except OSError:
-        return False
-    has_operator = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return is_amd and has_operator and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return (
+        "AuthenticAMD" in _cpu_info()
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
 
 
 @cache
 def _has_bf16() -> bool:
-    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-
-
-def adds_in_place(a: Tensor) -> bool:
-    """Whether `addmm_` into an fp32 tensor is as fast as `product`."""
-    return a.dtype == torch.float32 and not _prefers_onednn()
+    return "avx512_bf16" in _cpu_info()
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    # In bf16 PyTorch itself goes to oneDNN, but adds a bias in a pass of its own.
-    if not _prefers_onednn() or (a.dtype != torch.float32 and (bias is None or not _has_bf16())):
-        return a @ b if bias is None else torch.addmm(bias, a, b)
-    # It is the operator that torch.compile emits. No public call reaches oneDNN in fp32.
-    dense = b if b.is_contiguous() or b.T.is_contiguous() else b.contiguous()
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(a, dense.T, bias, "none", [], "")
-    return result
+    """`a @ b + bias`, for `a` of (rows, inputs), `b` of (inputs, outputs), `bias` of (outputs,)."""
+    if _prefers_onednn() and _convolution_is_faster(a, b, bias):
+        return _as_convolution(a, b, bias)
+    return a @ b if bias is None else torch.addmm(bias, a, b)
 
 
-def products(a: Tensor, b: Tensor) -> Tensor:
-    """As `torch.bmm`."""
-    if not _prefers_onednn():
-        return torch.bmm(a, b)
-    result = a.new_empty(len(a), a.shape[1], b.shape[2])
-    for left, right, place in zip(a, b, result, strict=True):
-        place.copy_(product(left, right))
-    return result
+def _convolution_is_faster(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
+    # A convolution has to copy a transposed `a`, and always repacks `b` as its kernel. That costs
+    # more than AVX-512 gains, unless `a` is contiguous and has enough rows to pay for the kernel.
+    if not a.is_contiguous() or len(a) < b.shape[1] // 2:
+        return False
+    # In bf16 PyTorch uses oneDNN anyway, but adds the bias in a separate pass.
+    return a.dtype == torch.float32 or (bias is not None and _has_bf16())
+
+
+def _as_convolution(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    """The rows of `a` are the pixels of a channels-last image that is one pixel high."""
+    image, kernel = a[None, None].permute(0, 3, 1, 2), b.T[:, :, None, None]
+    # On one thread PyTorch sends a 1x1 convolution to MKL unless it has a stride. A stride along
+    # a height of one changes nothing else.
+    return functional.conv2d(image, kernel, bias, stride=(2, 1)).permute(0, 2, 3, 1)[0, 0]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earsmith.compiled import vectorised
-from earsmith.models.cpu_kernels.matmul import adds_in_place, product
+from earsmith.models.cpu_kernels.matmul import product
 from earsmith.models.cpu_kernels.numbers import Array, array, widen
 
 # oneDNN compiles a kernel for each shape that it meets, so shapes are rounded up to these.
@@ -81,7 +81,7 @@ class _Linear(torch.autograd.Function):
         gradient = gradient.contiguous()
         if weight.requires_grad:
             total = gradient_of(weight)
-            if adds_in_place(x):
+            if x.dtype == torch.float32:
                 weight.grad.addmm_(gradient.T, x)
             else:
                 _add_rows(array(product(gradient.T, x)).reshape(1, -1), total.reshape(-1))

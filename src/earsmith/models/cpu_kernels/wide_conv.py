@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from earsmith.models.cpu_kernels.matmul import product, products
+from earsmith.models.cpu_kernels.matmul import product
 
 TILES = (24, 32, 48, 64, 96, 128)
 # Transformed kernels are several times the size of the weights. They are made a block of
@@ -107,7 +107,7 @@ class _Tiled(torch.autograd.Function):
         spectra = _along_first(data, windows)
         y = x.new_empty(clips * tiles, step, outputs)
         for block in _blocks(weight, len(data)):
-            mixed = products(spectra, _kernels(kernels, weight[block]).transpose(1, 2))
+            mixed = torch.bmm(spectra, _kernels(kernels, weight[block]).transpose(1, 2))
             y[:, :, block] = _along_first(back, mixed).transpose(0, 1)
         context.save_for_backward(spectra, weight)
         context.tile = tile
@@ -125,12 +125,12 @@ class _Tiled(torch.autograd.Function):
         of_weight = torch.empty_like(weight)
         of_x = gradient.new_zeros(clips, tiles + math.ceil(context.tile / step), step, inputs)
         for block in _blocks(weight.transpose(0, 1), len(data)):
-            of_spectra = products(of_mixed, _kernels(kernels, weight[:, block]))
+            of_spectra = torch.bmm(of_mixed, _kernels(kernels, weight[:, block]))
             of_windows = _along_first(data.T, of_spectra).unflatten(1, (clips, tiles))
             # Windows overlap, so their parts add.
             for shift, part in enumerate(of_windows.permute(1, 2, 0, 3).split(step, 2)):
                 of_x[:, shift : shift + tiles, : part.shape[2], block] += part
-            of_kernels = products(spectra[:, :, block].transpose(1, 2), of_mixed)
+            of_kernels = torch.bmm(spectra[:, :, block].transpose(1, 2), of_mixed)
             of_weight[:, block] = _along_first(kernels.T, of_kernels).permute(2, 1, 0)
         return of_x.flatten(1, 2)[:, kernel // 2 : kernel // 2 + count], of_weight, None
 

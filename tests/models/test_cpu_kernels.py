@@ -50,9 +50,9 @@ def test_the_fused_conformer_has_the_gradients_of_the_plain_one(
     for parameter in network.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     for seed, samples in enumerate(([30_000, 21_000, 700], [640], [10_080, 10_080])):
-        monkeypatch.setattr(rows, "MOST_THREADS", 0)
+        monkeypatch.setattr(rows, "MAX_THREADS", 0)
         plain = gradients(network, samples, torch.float32, seed)
-        monkeypatch.setattr(rows, "MOST_THREADS", 1_000)
+        monkeypatch.setattr(rows, "MAX_THREADS", 1_000)
         fused = gradients(network, samples, precision, seed)
         assert not torch.equal(fused["logits"], plain["logits"])
         for name, expected in plain.items():

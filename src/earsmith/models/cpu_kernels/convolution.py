@@ -7,8 +7,16 @@ import torch
 from torch import Tensor
 
 from earsmith.compiled import vectorised
-from earsmith.models.cpu_kernels.numbers import Array, F, array, narrow, part, sigmoid, widen
-from earsmith.models.cpu_kernels.rows import Rows, gradient_of
+from earsmith.models.cpu_kernels.arithmetic import (
+    F32,
+    Array,
+    as_array,
+    from_fp32,
+    inlined_fastmath,
+    sigmoid,
+    to_fp32,
+)
+from earsmith.models.cpu_kernels.rows import Rows, grad_array
 
 
 def silu(x: Tensor) -> Tensor:
@@ -18,128 +26,130 @@ def silu(x: Tensor) -> Tensor:
 
 def gated_convolution(x: Tensor, convolution: Any, rows: Rows) -> Tensor:
     """A GLU, and then a depthwise convolution within each clip."""
-    result: Tensor = _Gated.apply(x, convolution, rows)
+    result: Tensor = _GatedConvolution.apply(x, convolution, rows)
     return result
 
 
 class _Silu(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        context.save_for_backward(x)
-        _silu(array(x).reshape(-1), array(y := torch.empty_like(x)).reshape(-1))
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        _silu(as_array(x).reshape(-1), as_array(y := torch.empty_like(x)).reshape(-1))
         return y
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        (x,) = context.saved_tensors
-        given = x, gradient.contiguous(), (of_x := torch.empty_like(x))
-        _silu_backward(*(array(tensor).reshape(-1) for tensor in given))
-        return of_x
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (x,) = ctx.saved_tensors
+        tensors = x, gradient.contiguous(), (grad_x := torch.empty_like(x))
+        _silu_backward(*(as_array(tensor).reshape(-1) for tensor in tensors))
+        return grad_x
 
 
 @vectorised
 def _silu(x: Array, y: Array) -> None:
-    for at in range(len(x)):
-        y[at] = narrow(y, widen(x[at]) * sigmoid(widen(x[at])))
+    for i in range(len(x)):
+        y[i] = from_fp32(y, to_fp32(x[i]) * sigmoid(to_fp32(x[i])))
 
 
 @vectorised
-def _silu_backward(x: Array, of_y: Array, of_x: Array) -> None:
-    for at in range(len(x)):
-        gate = sigmoid(widen(x[at]))
-        of_x[at] = narrow(of_x, widen(of_y[at]) * gate * (F(1) + widen(x[at]) * (F(1) - gate)))
+def _silu_backward(x: Array, grad_y: Array, grad_x: Array) -> None:
+    for i in range(len(x)):
+        gate = sigmoid(to_fp32(x[i]))
+        grad_x[i] = from_fp32(
+            grad_x, to_fp32(grad_y[i]) * gate * (F32(1) + to_fp32(x[i]) * (F32(1) - gate))
+        )
 
 
-class _Gated(torch.autograd.Function):
-    """Between the clips lie as many zero rows as the kernel reaches, so no loop has edges."""
+class _GatedConvolution(torch.autograd.Function):
+    """Clips are separated by half a kernel of zero rows, so no loop has to check for an edge."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, convolution: Any, rows: Rows) -> Tensor:
-        taps, lengths = _taps(array(convolution.weight)[:, 0].T), np.diff(rows.bounds)
-        reach, width = convolution.weight.shape[2] // 2, x.shape[1] // 2
-        places = np.arange(len(rows.own)) + reach * np.repeat(np.arange(len(lengths)), lengths)
-        gated, y = torch.zeros(places[-1] + len(taps) + 16, width), x.new_zeros(len(x), width)
-        _gate(array(x).reshape(len(x), 2, width), places + reach, array(gated))
-        _convolve(array(gated), places, taps, array(convolution.bias), array(y))
-        context.save_for_backward(x, gated)
-        context.kept = convolution, places, reach
+    def forward(ctx: Any, x: Tensor, convolution: Any, rows: Rows) -> Tensor:
+        taps, lengths = _padded_taps(as_array(convolution.weight)[:, 0].T), np.diff(rows.bounds)
+        half_kernel, width = convolution.weight.shape[2] // 2, x.shape[1] // 2
+        clip_of_row = np.repeat(np.arange(len(lengths)), lengths)
+        positions = np.arange(len(clip_of_row)) + half_kernel * clip_of_row
+        gated, y = torch.zeros(positions[-1] + len(taps) + 16, width), x.new_zeros(len(x), width)
+        _glu(as_array(x).reshape(len(x), 2, width), positions + half_kernel, as_array(gated))
+        _convolve(as_array(gated), positions, taps, as_array(convolution.bias), as_array(y))
+        ctx.save_for_backward(x, gated)
+        ctx.extras = convolution, positions, half_kernel
         return y
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        (x, gated), (convolution, places, reach) = context.saved_tensors, context.kept
-        weight, of_y, of_x = (
-            array(convolution.weight)[:, 0].T,
-            torch.zeros_like(gated),
-            torch.zeros_like(x),
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        (x, gated), (convolution, positions, half_kernel) = ctx.saved_tensors, ctx.extras
+        weight = as_array(convolution.weight)[:, 0].T
+        grad_y, grad_x = torch.zeros_like(gated), torch.zeros_like(x)
+        grad_y.index_copy_(
+            0, torch.from_numpy(positions + half_kernel), gradient[: len(positions)].float()
         )
-        of_y.index_copy_(0, torch.from_numpy(places + reach), gradient[: len(places)].float())
-        of_taps, of_gated = _taps(0 * weight), np.empty((len(places), gated.shape[1]), F)
-        _correlate(array(gated), array(of_y)[reach:], of_taps)
-        gradient_of(convolution.weight)[:, 0] += of_taps[: len(weight)].T
-        gradient_of(convolution.bias)[:] += array(of_y.sum(0))
-        _convolve(array(of_y), places, _taps(weight[::-1]), 0 * weight[0].copy(), of_gated)
+        grad_taps = _padded_taps(0 * weight)
+        grad_gated = np.empty((len(positions), gated.shape[1]), F32)
+        _add_tap_gradients(as_array(gated), as_array(grad_y)[half_kernel:], grad_taps)
+        grad_array(convolution.weight)[:, 0] += grad_taps[: len(weight)].T
+        grad_array(convolution.bias)[:] += as_array(grad_y.sum(0))
+        flipped_taps, no_bias = _padded_taps(weight[::-1]), 0 * weight[0].copy()
+        _convolve(as_array(grad_y), positions, flipped_taps, no_bias, grad_gated)
         halves = len(x), 2, gated.shape[1]
-        # It uses up `of_gated`.
-        _gate_backward(array(x).reshape(halves), of_gated, array(of_x).reshape(halves))
-        return of_x, None, None
+        # This overwrites `grad_gated`, so it comes last.
+        _glu_backward(as_array(x).reshape(halves), grad_gated, as_array(grad_x).reshape(halves))
+        return grad_x, None, None
 
 
-def _taps(weight: Array) -> Array:
-    """(kernel, channels), filled up with zeros: the loops take eight taps at a time."""
-    taps = np.zeros((-(-len(weight) // 8) * 8, weight.shape[1]), F)
+def _padded_taps(weight: Array) -> Array:
+    """(kernel, channels), padded with zeros because the loops take eight taps at a time."""
+    taps = np.zeros((-(-len(weight) // 8) * 8, weight.shape[1]), F32)
     taps[: len(weight)] = weight
     return taps
 
 
 @vectorised
-def _gate(x: Array, places: Array, gated: Array) -> None:
-    for row in range(len(places)):
-        place = np.uintp(places[row])
-        for at in range(x.shape[2]):
-            gated[place, at] = widen(x[row, 0, at]) * sigmoid(widen(x[row, 1, at]))
+def _glu(x: Array, positions: Array, gated: Array) -> None:
+    for row in range(len(positions)):
+        position = np.uintp(positions[row])
+        for i in range(x.shape[2]):
+            gated[position, i] = to_fp32(x[row, 0, i]) * sigmoid(to_fp32(x[row, 1, i]))
 
 
 @vectorised
-def _gate_backward(x: Array, of_gated: Array, of_x: Array) -> None:
-    for row in range(len(of_gated)):
-        values, gates, given = x[row, 0], x[row, 1], of_gated[row]
-        of_values, of_gates = of_x[row, 0], of_x[row, 1]
-        for at in range(len(given)):
-            gate = sigmoid(widen(gates[at]))
-            of_values[at] = narrow(of_x, given[at] * gate)
-            given[at] *= gate * (F(1) - gate)
-        for at in range(len(given)):
-            of_gates[at] = narrow(of_x, given[at] * widen(values[at]))
+def _glu_backward(x: Array, grad_gated: Array, grad_x: Array) -> None:
+    for row in range(len(grad_gated)):
+        values, gates, grad = x[row, 0], x[row, 1], grad_gated[row]
+        grad_values, grad_gates = grad_x[row, 0], grad_x[row, 1]
+        for i in range(len(grad)):
+            gate = sigmoid(to_fp32(gates[i]))
+            grad_values[i] = from_fp32(grad_x, grad[i] * gate)
+            grad[i] *= gate * (F32(1) - gate)
+        for i in range(len(grad)):
+            grad_gates[i] = from_fp32(grad_x, grad[i] * to_fp32(values[i]))
 
 
 @vectorised
-def _convolve(x: Array, places: Array, taps: Array, bias: Array, y: Array) -> None:
-    sums = np.empty(len(bias), F)
-    for row in range(len(places)):
-        for at in range(len(sums)):
-            sums[at] = bias[at]
+def _convolve(x: Array, positions: Array, taps: Array, bias: Array, y: Array) -> None:
+    sums = np.empty(len(bias), F32)
+    for row in range(len(positions)):
+        for i in range(len(sums)):
+            sums[i] = bias[i]
         for first in range(0, len(taps), 8):
-            some, near = taps[first:], x[places[row] + first :]
-            for at in range(len(sums)):
-                sums[at] += _eight(some, near, at)
-        for at in range(len(sums)):
-            y[row, at] = narrow(y, sums[at])
+            weights, window = taps[first:], x[positions[row] + first :]
+            for i in range(len(sums)):
+                sums[i] += _dot8(weights, window, i)
+        for i in range(len(sums)):
+            y[row, i] = from_fp32(y, sums[i])
 
 
 @vectorised
-def _correlate(x: Array, of_y: Array, of_taps: Array) -> None:
-    for first in range(0, len(x) - len(of_taps) - 7, 8):
-        for tap in range(len(of_taps)):
-            some, near = of_y[first:], x[first + tap :]
-            for at in range(x.shape[1]):
-                of_taps[tap, at] += _eight(some, near, at)
+def _add_tap_gradients(x: Array, grad_y: Array, grad_taps: Array) -> None:
+    for first in range(0, len(x) - len(grad_taps) - 7, 8):
+        for tap in range(len(grad_taps)):
+            grads, window = grad_y[first:], x[first + tap :]
+            for i in range(x.shape[1]):
+                grad_taps[tap, i] += _dot8(grads, window, i)
 
 
-@part
-def _eight(a: Array, b: Array, at: int) -> Any:
-    """Written out, since a loop here keeps the one around it from being vectorised."""
-    first = a[0, at] * b[0, at] + a[1, at] * b[1, at] + a[2, at] * b[2, at] + a[3, at] * b[3, at]
-    return first + (
-        a[4, at] * b[4, at] + a[5, at] * b[5, at] + a[6, at] * b[6, at] + a[7, at] * b[7, at]
-    )
+@inlined_fastmath
+def _dot8(a: Array, b: Array, i: int) -> Any:
+    """The dot product of eight rows at column `i`. A loop would stop the caller's vectorisation."""
+    first = a[0, i] * b[0, i] + a[1, i] * b[1, i] + a[2, i] * b[2, i] + a[3, i] * b[3, i]
+    return first + (a[4, i] * b[4, i] + a[5, i] * b[5, i] + a[6, i] * b[6, i] + a[7, i] * b[7, i])

@@ -1,4 +1,7 @@
-"""The CTC loss straight from logits. PyTorch's takes a scalar exponential for every output."""
+"""The CTC loss and its gradient, computed from logits in one go.
+
+PyTorch's own is slower, since it takes a scalar exponential for every output of every frame.
+"""
 
 import math
 from typing import Any
@@ -8,9 +11,9 @@ import torch
 from torch import Tensor
 
 from earsmith.compiled import compiled, inlined, vectorised
-from earsmith.models.cpu_kernels.numbers import Array, F, array, exp, narrow, widen
+from earsmith.models.cpu_kernels.arithmetic import F32, Array, as_array, exp, from_fp32, to_fp32
 
-_NEVER = -1e30
+_LOG_ZERO = -1e30
 
 
 def ctc_losses(logits: Tensor, frames: Tensor, tokens: list[list[int]]) -> Tensor:
@@ -21,91 +24,100 @@ def ctc_losses(logits: Tensor, frames: Tensor, tokens: list[list[int]]) -> Tenso
 
 class _Ctc(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, logits: Tensor, frames: list[int], tokens: list[list[int]]) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, frames: list[int], tokens: list[list[int]]) -> Tensor:
         gradient, losses = torch.zeros_like(logits), []
-        for own, of_own, count, ids in zip(
-            array(logits), array(gradient), frames, tokens, strict=True
+        for clip_logits, clip_gradient, count, ids in zip(
+            as_array(logits), as_array(gradient), frames, tokens, strict=True
         ):
+            # CTC's states are the tokens, with a blank before, between and after them.
             states = np.zeros(2 * len(ids) + 1, np.int64)
             states[1::2] = ids
-            shares, scores = np.empty(own[:count].shape, F), np.empty((count, len(states)))
-            _softmax(own, states, shares, scores)
-            losses.append(_take_paths(scores, states, shares))
-            _store(shares.reshape(-1), of_own.reshape(-1))
-        context.save_for_backward(gradient)
+            probabilities = np.empty(clip_logits[:count].shape, F32)
+            log_probs = np.empty((count, len(states)))
+            _softmax(clip_logits, states, probabilities, log_probs)
+            losses.append(_forward_backward(log_probs, states, probabilities))
+            _store(probabilities.reshape(-1), clip_gradient.reshape(-1))
+        ctx.save_for_backward(gradient)
         return torch.tensor(losses, dtype=torch.float32)
 
     @staticmethod
-    def backward(context: Any, of_losses: Tensor) -> tuple[Tensor, None, None]:
-        (gradient,) = context.saved_tensors
-        return gradient * of_losses.to(gradient.dtype)[:, None, None], None, None
+    def backward(ctx: Any, grad_losses: Tensor) -> tuple[Tensor, None, None]:
+        (gradient,) = ctx.saved_tensors
+        return gradient * grad_losses.to(gradient.dtype)[:, None, None], None, None
 
 
 @vectorised
-def _softmax(logits: Array, states: Array, shares: Array, scores: Array) -> None:
-    for frame in range(len(shares)):
-        top, total, check = F(_NEVER), F(0), F(0)
-        for at in range(shares.shape[1]):
-            value = widen(logits[frame, at])
-            top = value if value > top else top
-            check = check + value
-        for at in range(shares.shape[1]):
-            shares[frame, at] = value = exp(widen(logits[frame, at]) - top)
+def _softmax(logits: Array, states: Array, probabilities: Array, log_probs: Array) -> None:
+    """Fill in the (frames, outputs) probabilities, and the (frames, states) log-probabilities."""
+    for frame in range(len(probabilities)):
+        largest, total, logit_sum = F32(_LOG_ZERO), F32(0), F32(0)
+        for i in range(probabilities.shape[1]):
+            value = to_fp32(logits[frame, i])
+            largest = value if value > largest else largest
+            logit_sum = logit_sum + value
+        for i in range(probabilities.shape[1]):
+            probabilities[frame, i] = value = exp(to_fp32(logits[frame, i]) - largest)
             total += value
-        for at in range(shares.shape[1]):
-            shares[frame, at] *= F(1) / total
-        # `exp` would hide a logit that is not a number. Their sum does not, and adds nothing.
-        whole = top + math.log(total) + 1e-100 * check
+        for i in range(probabilities.shape[1]):
+            probabilities[frame, i] *= F32(1) / total
+        # `exp` clamps, which would hide a logit that is not finite. A tiny multiple of the logits'
+        # sum carries it into the loss, and changes nothing otherwise.
+        log_total = largest + math.log(total) + 1e-100 * logit_sum
         for state in range(len(states)):
-            scores[frame, state] = widen(logits[frame, states[state]]) - whole
+            log_probs[frame, state] = to_fp32(logits[frame, states[state]]) - log_total
 
 
 @vectorised
 def _store(values: Array, stored: Array) -> None:
-    for at in range(len(values)):
-        stored[at] = narrow(stored, values[at])
+    for i in range(len(values)):
+        stored[i] = from_fp32(stored, values[i])
 
 
 @compiled
-def _take_paths(scores: Array, states: Array, shares: Array) -> float:
-    """Subtract each output's share of the text's paths from `shares`, and return the loss."""
-    frames, last = len(scores), len(states) - 1
+def _forward_backward(log_probs: Array, states: Array, probabilities: Array) -> float:
+    """Return the loss, and turn `probabilities` into its gradient by subtracting the posteriors."""
+    frames, last = len(log_probs), len(states) - 1
     if not frames:
         return math.inf
-    if not np.isfinite(scores[:, 0].sum()):
+    if not np.isfinite(log_probs[:, 0].sum()):
         return math.nan
-    before = np.full(scores.shape, _NEVER)
+    alpha = np.full(log_probs.shape, _LOG_ZERO)
     for frame in range(frames):
         for state in range(max(last - 2 * (frames - frame) + 1, 0), min(2 * frame + 2, last + 1)):
-            total = _into(before[frame - 1], states, state, -1) if frame else 0.0
-            before[frame, state] = total + scores[frame, state]
-    likelihood = _sum(before[-1, last], before[-1, last - 1] if last else _NEVER, _NEVER)
-    if likelihood < _NEVER / 2:
+            total = _sum_transitions(alpha[frame - 1], states, state, -1) if frame else 0.0
+            alpha[frame, state] = total + log_probs[frame, state]
+    log_likelihood = _log_sum_exp(
+        alpha[-1, last], alpha[-1, last - 1] if last else _LOG_ZERO, _LOG_ZERO
+    )
+    if log_likelihood < _LOG_ZERO / 2:
         return math.inf
-    after = np.full(len(states), _NEVER)
+    beta = np.full(len(states), _LOG_ZERO)
     for frame in range(frames - 1, -1, -1):
         for state in range(max(last - 2 * (frames - frame) + 1, 0), min(2 * frame + 2, last + 1)):
-            onward = _into(after, states, state, 1) if frame < frames - 1 else 0.0
-            after[state] = onward + scores[frame, state]
-            share = before[frame, state] + onward - likelihood
-            if share > -20:
-                shares[frame, states[state]] -= math.exp(share)
-    return -likelihood
+            onward = _sum_transitions(beta, states, state, 1) if frame < frames - 1 else 0.0
+            beta[state] = onward + log_probs[frame, state]
+            log_posterior = alpha[frame, state] + onward - log_likelihood
+            if log_posterior > -20:
+                probabilities[frame, states[state]] -= math.exp(log_posterior)
+    return -log_likelihood
 
 
 @inlined
-def _into(totals: Array, states: Array, state: int, way: int) -> float:
-    """The paths from this state, its neighbour, and past a blank from the one beyond."""
-    near, far = state + way, state + 2 * way
+def _sum_transitions(totals: Array, states: Array, state: int, direction: int) -> float:
+    """Log-sum of a state, its neighbour in `direction`, and the one beyond if CTC allows a skip."""
+    near, far = state + direction, state + 2 * direction
     may_skip = 0 <= far < len(states) and states[far] != states[state]
-    beside = totals[near] if 0 <= near < len(states) else _NEVER
-    return _sum(totals[state], beside, totals[far] if may_skip else _NEVER)
+    neighbour = totals[near] if 0 <= near < len(states) else _LOG_ZERO
+    return _log_sum_exp(totals[state], neighbour, totals[far] if may_skip else _LOG_ZERO)
 
 
 @inlined
-def _sum(a: float, b: float, c: float) -> float:
-    top, middle, least = max(a, b, c), max(min(a, b), min(max(a, b), c)), min(a, b, c)
-    if middle < top - 20:
-        return top
-    rest = math.exp(middle - top) + (math.exp(least - top) if least > top - 20 else 0.0)
-    return top + math.log(1 + rest)
+def _log_sum_exp(a: float, b: float, c: float) -> float:
+    """Terms more than 20 below the largest are left out, since they add under 3e-9."""
+    largest, middle, smallest = max(a, b, c), max(min(a, b), min(max(a, b), c)), min(a, b, c)
+    if middle < largest - 20:
+        return largest
+    rest = math.exp(middle - largest)
+    if smallest > largest - 20:
+        rest += math.exp(smallest - largest)
+    return largest + math.log(1 + rest)

@@ -1,90 +1,112 @@
-"""Dropout, the residual sum and the next layer norm, in one pass each way."""
+"""Dropout, the residual sum and the next layer norm, fused in the forward and the backward pass."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from earsmith.compiled import vectorised
-from earsmith.models.cpu_kernels.numbers import Array, F, array, draw, narrow, widen
-from earsmith.models.cpu_kernels.rows import gradient_of
+from earsmith.models.cpu_kernels.arithmetic import (
+    F32,
+    Array,
+    as_array,
+    from_fp32,
+    random_bits,
+    to_fp32,
+)
+from earsmith.models.cpu_kernels.rows import grad_array
 
-_How = tuple[F, Any, int]
-"""The factor on what is kept, the least draw that is kept, and the seed."""
+
+class _Dropout(NamedTuple):
+    scale: F32
+    """The factor on the values that are kept."""
+    threshold: Any
+    """A value is kept if its 24 random bits are at least this int32."""
+    seed: int
 
 
 def add_and_norm(
     x: Tensor, y: Tensor, scale: float, dropout: float, norm: Any
 ) -> tuple[Tensor, Tensor]:
-    """`x + scale * dropout(y)` in fp32, and its norm in the type of `y`."""
+    """`x + scale * dropout(y)` in fp32, and its layer norm in the dtype of `y`."""
     seed = int(torch.randint(1 << 31, ())) if dropout else 0
-    how = F(scale / (1 - dropout)), np.int32(dropout * (1 << 24)), seed
-    result: tuple[Tensor, Tensor] = _AddAndNorm.apply(x, y, norm.weight, norm, how)
+    drop = _Dropout(F32(scale / (1 - dropout)), np.int32(dropout * (1 << 24)), seed)
+    result: tuple[Tensor, Tensor] = _AddAndNorm.apply(x, y, norm.weight, norm, drop)
     return result
 
 
 class _AddAndNorm(torch.autograd.Function):
+    """`forward` takes the norm's weight only so that autograd calls `backward` if it is trained."""
+
     @staticmethod
-    def forward(context: Any, x: Tensor, y: Tensor, _: Tensor, norm: Any, how: _How) -> Any:
-        total, normed, moments = torch.empty_like(x), torch.empty_like(y), np.empty((len(x), 2), F)
-        weights = array(norm.weight), array(norm.bias), F(norm.eps)
-        _forward(array(x), array(y), *how, *weights, array(total), array(normed), moments)
-        context.save_for_backward(total)
-        context.kept = norm, how, moments
+    def forward(ctx: Any, x: Tensor, y: Tensor, _: Tensor, norm: Any, drop: _Dropout) -> Any:
+        total, normed = torch.empty_like(x), torch.empty_like(y)
+        moments = np.empty((len(x), 2), F32)  # Each row's mean and inverse deviation.
+        weights = as_array(norm.weight), as_array(norm.bias), F32(norm.eps)
+        _forward(
+            as_array(x), as_array(y), *drop, *weights, as_array(total), as_array(normed), moments
+        )
+        ctx.save_for_backward(total)
+        ctx.extras = norm, drop, moments
         return total, normed
 
     @staticmethod
-    def backward(context: Any, of_total: Tensor, of_normed: Tensor) -> Any:
-        (total,), (norm, (scale, threshold, seed), moments) = context.saved_tensors, context.kept
-        of_x, of_y = torch.empty_like(total), torch.empty(total.shape, dtype=of_normed.dtype)
-        given = array(total), array(of_total.contiguous()), array(of_normed.contiguous())
-        sums = gradient_of(norm.weight), gradient_of(norm.bias)
-        found = *sums, array(of_x), array(of_y)
-        _backward(*given, array(norm.weight), moments, scale, threshold, seed, *found)
-        return of_x, of_y, None, None, None
+    def backward(ctx: Any, grad_total: Tensor, grad_normed: Tensor) -> Any:
+        (total,), (norm, (scale, threshold, seed), moments) = ctx.saved_tensors, ctx.extras
+        grad_x, grad_y = torch.empty_like(total), torch.empty(total.shape, dtype=grad_normed.dtype)
+        grad_total, grad_normed = grad_total.contiguous(), grad_normed.contiguous()
+        inputs = as_array(total), as_array(grad_total), as_array(grad_normed)
+        grad_parameters = grad_array(norm.weight), grad_array(norm.bias)
+        outputs = *grad_parameters, as_array(grad_x), as_array(grad_y)
+        _backward(*inputs, as_array(norm.weight), moments, scale, threshold, seed, *outputs)
+        return grad_x, grad_y, None, None, None
 
 
 @vectorised
 def _forward(
-    x: Array, y: Array, scale: F, threshold: int, seed: int, weight: Array, bias: Array,
-    epsilon: F, total: Array, normed: Array, moments: Array,
+    x: Array, y: Array, scale: F32, threshold: int, seed: int, weight: Array, bias: Array,
+    epsilon: F32, total: Array, normed: Array, moments: Array,
 ) -> None:  # fmt: skip
     width = x.shape[1]
     for row in range(len(x)):
-        mean = variance = F(0)
-        for at in range(width):
-            kept = scale if draw(seed, row * width + at) >= threshold else F(0)
-            total[row, at] = value = x[row, at] + kept * widen(y[row, at])
+        mean = variance = F32(0)
+        for i in range(width):
+            mask = scale if random_bits(seed, row * width + i) >= threshold else F32(0)
+            total[row, i] = value = x[row, i] + mask * to_fp32(y[row, i])
             mean += value
-        mean /= F(width)
-        for at in range(width):
-            variance += (total[row, at] - mean) * (total[row, at] - mean)
-        factor = F(1) / np.sqrt(variance / F(width) + epsilon)
-        moments[row, 0], moments[row, 1] = mean, factor
-        for at in range(width):
-            normed[row, at] = narrow(
-                normed, (total[row, at] - mean) * factor * weight[at] + bias[at]
+        mean /= F32(width)
+        for i in range(width):
+            variance += (total[row, i] - mean) * (total[row, i] - mean)
+        inverse_std = F32(1) / np.sqrt(variance / F32(width) + epsilon)
+        moments[row, 0], moments[row, 1] = mean, inverse_std
+        for i in range(width):
+            normed[row, i] = from_fp32(
+                normed, (total[row, i] - mean) * inverse_std * weight[i] + bias[i]
             )
 
 
 @vectorised
 def _backward(
-    total: Array, of_total: Array, of_normed: Array, weight: Array, moments: Array, scale: F,
-    threshold: int, seed: int, of_weight: Array, of_bias: Array, of_x: Array, of_y: Array,
+    total: Array, grad_total: Array, grad_normed: Array, weight: Array, moments: Array, scale: F32,
+    threshold: int, seed: int, grad_weight: Array, grad_bias: Array, grad_x: Array, grad_y: Array,
 ) -> None:  # fmt: skip
     width = total.shape[1]
     for row in range(len(total)):
-        mean, factor, plain, along = moments[row, 0], moments[row, 1], F(0), F(0)
-        for at in range(width):
-            unit, given = (total[row, at] - mean) * factor, widen(of_normed[row, at])
-            of_weight[at] += given * unit
-            of_bias[at] += given
-            plain += given * weight[at]
-            along += given * weight[at] * unit
-        plain, along = plain / F(width), along * factor / F(width)
-        for at in range(width):
-            own = widen(of_normed[row, at]) * weight[at] - plain - (total[row, at] - mean) * along
-            of_x[row, at] = value = of_total[row, at] + own * factor
-            kept = scale if draw(seed, row * width + at) >= threshold else F(0)
-            of_y[row, at] = narrow(of_y, kept * value)
+        mean, inverse_std, mean_grad, projection = moments[row, 0], moments[row, 1], F32(0), F32(0)
+        for i in range(width):
+            standard, grad = (total[row, i] - mean) * inverse_std, to_fp32(grad_normed[row, i])
+            grad_weight[i] += grad * standard
+            grad_bias[i] += grad
+            mean_grad += grad * weight[i]
+            projection += grad * weight[i] * standard
+        mean_grad, projection = mean_grad / F32(width), projection * inverse_std / F32(width)
+        for i in range(width):
+            centred = (
+                to_fp32(grad_normed[row, i]) * weight[i]
+                - mean_grad
+                - (total[row, i] - mean) * projection
+            )
+            grad_x[row, i] = value = grad_total[row, i] + centred * inverse_std
+            mask = scale if random_bits(seed, row * width + i) >= threshold else F32(0)
+            grad_y[row, i] = from_fp32(grad_y, mask * value)

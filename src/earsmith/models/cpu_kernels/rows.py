@@ -1,4 +1,4 @@
-"""The frames of a batch as rows of one matrix, and products with a layer's weights."""
+"""A batch's frames packed as the rows of one matrix, and linear layers over those rows."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,51 +9,62 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earsmith.compiled import vectorised
+from earsmith.models.cpu_kernels.arithmetic import Array, as_array, to_fp32
 from earsmith.models.cpu_kernels.matmul import product
-from earsmith.models.cpu_kernels.numbers import Array, array, widen
 
-# oneDNN compiles a kernel for each shape that it meets, so shapes are rounded up to these.
-ROW_UNIT, FRAME_UNIT = 16, 16
-# The loops run on one core. With more threads than this, PyTorch's own are the faster.
-MOST_THREADS = 4
+# oneDNN compiles a kernel for each shape that it meets, so sizes are rounded up to multiples.
+ROW_MULTIPLE, FRAME_MULTIPLE = 16, 16
+# The fused loops use one core, so with more threads than this PyTorch's operators are faster.
+MAX_THREADS = 4
 
 
 def suits(module: nn.Module, x: Tensor) -> bool:
-    is_half = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.float16
-    is_plain = x.device.type == "cpu" and not is_half and not torch.compiler.is_compiling()
-    return module.training and is_plain and torch.get_num_threads() <= MOST_THREADS
+    """Whether to use the fused kernels: in eager fp32 or bf16 training, on a few CPU threads."""
+    if not module.training or x.device.type != "cpu" or torch.compiler.is_compiling():
+        return False
+    is_fp16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.float16
+    return not is_fp16 and torch.get_num_threads() <= MAX_THREADS
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Clip c has the rows `bounds[c]` to `bounds[c + 1]`. A few spare rows follow the last."""
+    """Clip c has the rows `bounds[c]` to `bounds[c + 1]`. Padding rows follow the last clip."""
 
     bounds: Array
-    own: Tensor
-    """Each row's place among all the frames of the padded batch."""
+    frame_indices: Tensor
+    """Each row's index among the flattened frames of the padded batch."""
     shape: tuple[int, int]
+    """(clips, frames) of the padded batch."""
     dtype: torch.dtype
-    """Of the products."""
+    """The type that matrix products run in."""
 
     @classmethod
     def of(cls, frames: Tensor, count: int) -> "Rows":
-        own = np.flatnonzero(np.arange(count) < frames.numpy()[:, None])
+        frame_indices = np.flatnonzero(np.arange(count) < frames.numpy()[:, None])
         dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
         return cls(
-            np.cumsum([0, *frames.tolist()]), torch.from_numpy(own), (len(frames), count), dtype
+            np.cumsum([0, *frames.tolist()]),
+            torch.from_numpy(frame_indices),
+            (len(frames), count),
+            dtype,
         )
 
     def pack(self, x: Tensor) -> Tensor:
-        spare = -len(self.own) % ROW_UNIT
-        return functional.pad(x.flatten(0, 1).index_select(0, self.own), (0, 0, 0, spare))
+        padding = -len(self.frame_indices) % ROW_MULTIPLE
+        packed = x.flatten(0, 1).index_select(0, self.frame_indices)
+        return functional.pad(packed, (0, 0, 0, padding))
 
     def unpack(self, x: Tensor) -> Tensor:
-        whole = x.new_zeros(self.shape[0] * self.shape[1], x.shape[1])
-        return whole.index_copy_(0, self.own, x[: len(self.own)]).view(*self.shape, -1)
+        padded = x.new_zeros(self.shape[0] * self.shape[1], x.shape[1])
+        padded.index_copy_(0, self.frame_indices, x[: len(self.frame_indices)])
+        return padded.view(*self.shape, -1)
 
 
-def gradient_of(parameter: Tensor) -> Array:
-    """Loops add to it in place, which saves autograd a tensor and a pass for each parameter."""
+def grad_array(parameter: Tensor) -> Array:
+    """The parameter's gradient, for a loop to add to in place; a throwaway if it is frozen.
+
+    Returning the gradient to autograd instead would cost a tensor and a pass per parameter.
+    """
     if not parameter.requires_grad:
         return np.zeros(parameter.shape, np.float32)
     if parameter.grad is None:
@@ -62,35 +73,35 @@ def gradient_of(parameter: Tensor) -> Array:
 
 
 def linear(x: Tensor, layer: Any) -> Tensor:
-    """In the type of `x`."""
+    """Apply an `nn.Linear` in the dtype of `x`."""
     result: Tensor = _Linear.apply(x, layer.weight, layer.bias)
     return result
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        cast = weight.to(x.dtype)
-        context.save_for_backward(x, cast)
-        context.parameters = weight, bias
-        return product(x, cast.T, bias.to(x.dtype))
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        cast_weight = weight.to(x.dtype)
+        ctx.save_for_backward(x, cast_weight)
+        ctx.parameters = weight, bias
+        return product(x, cast_weight.T, bias.to(x.dtype))
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, None, None]:
-        (x, cast), (weight, bias) = context.saved_tensors, context.parameters
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, None]:
+        (x, cast_weight), (weight, bias) = ctx.saved_tensors, ctx.parameters
         gradient = gradient.contiguous()
         if weight.requires_grad:
-            total = gradient_of(weight)
+            total = grad_array(weight)
             if x.dtype == torch.float32:
                 weight.grad.addmm_(gradient.T, x)
             else:
-                _add_rows(array(product(gradient.T, x)).reshape(1, -1), total.reshape(-1))
-            _add_rows(array(gradient), gradient_of(bias))
-        return product(gradient, cast) if context.needs_input_grad[0] else None, None, None
+                _add_rows(as_array(product(gradient.T, x)).reshape(1, -1), total.reshape(-1))
+            _add_rows(as_array(gradient), grad_array(bias))
+        return product(gradient, cast_weight) if ctx.needs_input_grad[0] else None, None, None
 
 
 @vectorised
 def _add_rows(rows: Array, total: Array) -> None:
     for row in range(len(rows)):
-        for at in range(len(total)):
-            total[at] += widen(rows[row, at])
+        for i in range(len(total)):
+            total[i] += to_fp32(rows[row, i])

@@ -1,8 +1,8 @@
 """Wide convolutions on a CPU, as tiled FFT convolutions made of real matrix products.
 
-A tile of N frames gives N - K + 1 outputs for about 1.5 N products a pair of channels, where the
-direct way takes K products an output. Each complex product is three real ones (Gauss's trick), and
-the sums that go with that are folded into the three transform matrices.
+A tile of N frames gives N - K + 1 outputs for about 1.5 N multiplications per pair of channels,
+where a direct convolution takes K per output. Each complex product is three real ones (Gauss's
+trick), and the additions that this needs are folded into the three transform matrices.
 """
 
 import math
@@ -20,7 +20,7 @@ TILES = (24, 32, 48, 64, 96, 128)
 # Transformed kernels are several times the size of the weights. They are made a block of
 # channels at a time, and made again for the backward pass.
 BLOCK_VALUES = 20_000_000
-# What one value of a transformed kernel costs in memory traffic, counted in products.
+# The memory traffic for one value of a transformed kernel costs as much as this many products.
 _KERNEL_COST = 40
 
 
@@ -41,12 +41,12 @@ class WideConv(nn.Conv1d):
             return super().forward(x.transpose(1, 2)).transpose(1, 2)
         # A dilated convolution is a plain one on each phase of the frames.
         phases = functional.pad(x, (0, 0, 0, -count % dilation)).view(clips, -1, dilation, channels)
-        with torch.autocast("cpu", enabled=False):  # The transforms need all of fp32's digits.
+        with torch.autocast("cpu", enabled=False):  # The transforms need fp32's precision.
             y = _tiled(phases.transpose(1, 2).flatten(0, 1).float(), self.weight, tile)
         return y.reshape(clips, dilation, *y.shape[1:]).transpose(1, 2).flatten(1, 2)[:, :count]
 
     def _tile(self, x: Tensor) -> int | None:
-        """The cheapest tile, or None if the direct way is. It follows from the shapes alone."""
+        """The cheapest tile length, or None for a direct convolution. Only shapes decide it."""
         kernel, dilation = self.kernel_size[0], self.dilation[0]
         is_traced = torch.compiler.is_compiling() or torch.compiler.is_exporting()
         if x.device.type != "cpu" or self.stride[0] > 1 or is_traced:
@@ -64,75 +64,89 @@ class WideConv(nn.Conv1d):
 
 @lru_cache
 def _transforms(tile: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
-    """B (products, tile), G (products, kernel) and A (outputs, products): y = A (G w * B x)."""
+    """The transforms of the input, the kernel and the output: B, G and A in y = A (G w * B x).
+
+    Their shapes are (products, tile), (products, kernel) and (outputs, products).
+    """
     bins = torch.arange(1, tile // 2, dtype=torch.float64)[:, None]
-    places = torch.arange(tile, dtype=torch.float64)
-    cos, sin = (
-        torch.cos(2 * math.pi * bins * places / tile),
-        torch.sin(2 * math.pi * bins * places / tile),
-    )
-    real_bins = torch.stack([torch.ones_like(places), torch.cos(math.pi * places)])
+    positions = torch.arange(tile, dtype=torch.float64)
+    angles = 2 * math.pi * bins * positions / tile
+    cos, sin = angles.cos(), angles.sin()
+    real_bins = torch.stack([torch.ones_like(positions), torch.cos(math.pi * positions)])
     # X = (cos - i sin) x, and a correlation takes the conjugate W = (cos + i sin) w. Then W X is
     # (k1 - k3) + i (k1 + k2), with k1 = Wr (Xr + Xi), k2 = (Wi - Wr) Xr and k3 = (Wr + Wi) Xi.
-    data = torch.cat([real_bins, cos - sin, cos, -sin])
-    weights = torch.cat([real_bins, cos, sin - cos, cos + sin])[:, :kernel]
-    back = torch.cat([real_bins, 2 * (cos - sin), -2 * sin, -2 * cos]).T[: tile - kernel + 1] / tile
-    return data.float(), weights.float().contiguous(), back.float().contiguous()
+    input_transform = torch.cat([real_bins, cos - sin, cos, -sin])
+    kernel_transform = torch.cat([real_bins, cos, sin - cos, cos + sin])[:, :kernel]
+    output_transform = (
+        torch.cat([real_bins, 2 * (cos - sin), -2 * sin, -2 * cos]).T[: tile - kernel + 1] / tile
+    )
+    return (
+        input_transform.float(),
+        kernel_transform.float().contiguous(),
+        output_transform.float().contiguous(),
+    )
 
 
-def _blocks(weight: Tensor, products: int) -> list[slice]:
+def _channel_blocks(weight: Tensor, products: int) -> list[slice]:
     outputs, inputs, _ = weight.shape
     size = max(BLOCK_VALUES // (products * inputs) // 32 * 32, 64)
     return [slice(start, start + size) for start in range(0, outputs, size)]
 
 
-def _along_first(matrix: Tensor, x: Tensor) -> Tensor:
+def _transform(matrix: Tensor, x: Tensor) -> Tensor:
+    """Multiply the first dimension of `x` by the matrix."""
     return product(matrix.contiguous(), x.flatten(1)).view(len(matrix), *x.shape[1:])
 
 
-def _kernels(transform: Tensor, weight: Tensor) -> Tensor:
+def _transformed_kernels(transform: Tensor, weight: Tensor) -> Tensor:
     """(products, outputs, inputs)."""
     return product(transform, weight.flatten(0, 1).T).view(len(transform), *weight.shape[:2])
 
 
-class _Tiled(torch.autograd.Function):
+class _TiledConvolution(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, tile: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, tile: int) -> Tensor:
         (clips, count, _), (outputs, _, kernel) = x.shape, weight.shape
-        data, kernels, back = _transforms(tile, kernel)
-        step = tile - kernel + 1
-        tiles = math.ceil(count / step)
-        padded = functional.pad(x, (0, 0, kernel // 2, tiles * step - count + kernel // 2))
-        windows = padded.unfold(1, tile, step).permute(3, 0, 1, 2).contiguous().flatten(1, 2)
-        spectra = _along_first(data, windows)
-        y = x.new_empty(clips * tiles, step, outputs)
-        for block in _blocks(weight, len(data)):
-            mixed = torch.bmm(spectra, _kernels(kernels, weight[block]).transpose(1, 2))
-            y[:, :, block] = _along_first(back, mixed).transpose(0, 1)
-        context.save_for_backward(spectra, weight)
-        context.tile = tile
-        return y.view(clips, tiles * step, outputs)[:, :count]
+        input_transform, kernel_transform, output_transform = _transforms(tile, kernel)
+        hop = tile - kernel + 1
+        tiles = math.ceil(count / hop)
+        padded = functional.pad(x, (0, 0, kernel // 2, tiles * hop - count + kernel // 2))
+        windows = padded.unfold(1, tile, hop).permute(3, 0, 1, 2).contiguous().flatten(1, 2)
+        spectra = _transform(input_transform, windows)
+        y = x.new_empty(clips * tiles, hop, outputs)
+        for block in _channel_blocks(weight, len(input_transform)):
+            y_spectra = torch.bmm(
+                spectra, _transformed_kernels(kernel_transform, weight[block]).transpose(1, 2)
+            )
+            y[:, :, block] = _transform(output_transform, y_spectra).transpose(0, 1)
+        ctx.save_for_backward(spectra, weight)
+        ctx.tile = tile
+        return y.view(clips, tiles * hop, outputs)[:, :count]
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        """By blocks of input channels, so that no result has to be added to another."""
-        spectra, weight = context.saved_tensors
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        """Blocks are of input channels here, so that each block's results need no summing."""
+        spectra, weight = ctx.saved_tensors
         (clips, count, outputs), (_, inputs, kernel) = gradient.shape, weight.shape
-        data, kernels, back = _transforms(context.tile, kernel)
-        step, tiles = len(back), spectra.shape[1] // clips
-        padded = functional.pad(gradient, (0, 0, 0, tiles * step - count))
-        of_mixed = _along_first(back.T, padded.reshape(-1, step, outputs).transpose(0, 1))
-        of_weight = torch.empty_like(weight)
-        of_x = gradient.new_zeros(clips, tiles + math.ceil(context.tile / step), step, inputs)
-        for block in _blocks(weight.transpose(0, 1), len(data)):
-            of_spectra = torch.bmm(of_mixed, _kernels(kernels, weight[:, block]))
-            of_windows = _along_first(data.T, of_spectra).unflatten(1, (clips, tiles))
+        input_transform, kernel_transform, output_transform = _transforms(ctx.tile, kernel)
+        hop, tiles = len(output_transform), spectra.shape[1] // clips
+        padded = functional.pad(gradient, (0, 0, 0, tiles * hop - count))
+        grad_y_spectra = _transform(
+            output_transform.T, padded.reshape(-1, hop, outputs).transpose(0, 1)
+        )
+        grad_weight = torch.empty_like(weight)
+        grad_x = gradient.new_zeros(clips, tiles + math.ceil(ctx.tile / hop), hop, inputs)
+        for block in _channel_blocks(weight.transpose(0, 1), len(input_transform)):
+            grad_spectra = torch.bmm(
+                grad_y_spectra, _transformed_kernels(kernel_transform, weight[:, block])
+            )
+            grad_windows = _transform(input_transform.T, grad_spectra).unflatten(1, (clips, tiles))
             # Windows overlap, so their parts add.
-            for shift, part in enumerate(of_windows.permute(1, 2, 0, 3).split(step, 2)):
-                of_x[:, shift : shift + tiles, : part.shape[2], block] += part
-            of_kernels = torch.bmm(spectra[:, :, block].transpose(1, 2), of_mixed)
-            of_weight[:, block] = _along_first(kernels.T, of_kernels).permute(2, 1, 0)
-        return of_x.flatten(1, 2)[:, kernel // 2 : kernel // 2 + count], of_weight, None
+            for shift, part in enumerate(grad_windows.permute(1, 2, 0, 3).split(hop, 2)):
+                grad_x[:, shift : shift + tiles, : part.shape[2], block] += part
+            grad_kernels = torch.bmm(spectra[:, :, block].transpose(1, 2), grad_y_spectra)
+            grad_weight[:, block] = _transform(kernel_transform.T, grad_kernels).permute(2, 1, 0)
+        return grad_x.flatten(1, 2)[:, kernel // 2 : kernel // 2 + count], grad_weight, None
 
 
-_tiled: Callable[[Tensor, Tensor, int], Tensor] = _Tiled.apply
+_tiled: Callable[[Tensor, Tensor, int], Tensor] = _TiledConvolution.apply

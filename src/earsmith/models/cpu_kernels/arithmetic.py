@@ -1,4 +1,4 @@
-"""Arithmetic for compiled loops. NumPy has no bf16, so such a tensor is seen as int16."""
+"""Scalar arithmetic for the compiled loops. NumPy has no bf16, so bf16 is viewed as int16."""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -12,26 +12,26 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Array = NDArray[Any]
-F = np.float32
+F32 = np.float32
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
 _intrinsic: Any = intrinsic
 
 
-def part(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A small part of a vectorised loop."""
+def inlined_fastmath(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a small helper that is inlined into `vectorised` loops, with their fast-math options."""
     return cast(
         Callable[..., Any],
         numba.njit(function, forceinline=True, fastmath=True, error_model="numpy"),
     )
 
 
-def array(tensor: Tensor) -> Array:
-    """The same memory."""
+def as_array(tensor: Tensor) -> Array:
+    """A NumPy view of the tensor's memory."""
     # Autograd is off inside a Function, which is the only place where this is called.
     return (tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor).numpy()
 
 
-def _widen(_: Any, stored: Any) -> Any:
+def _to_fp32(_: Any, stored: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if stored == numba.float32:
             return values[0]
@@ -40,7 +40,7 @@ def _widen(_: Any, stored: Any) -> Any:
     return numba.float32(stored), emit
 
 
-def _narrow(_: Any, like: Any, value: Any) -> Any:
+def _from_fp32(_: Any, like: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if like.dtype == numba.float32:
             return values[1]
@@ -56,31 +56,32 @@ def _from_bits(_: Any, bits: Any) -> Any:
     )
 
 
-# An element as fp32; and fp32 as an element of the array `like`.
-widen, narrow, from_bits = map(_intrinsic, (_widen, _narrow, _from_bits))
+# to_fp32(element) reads an fp32 or bf16 element. from_fp32(like, value) rounds a value to the
+# element type of the array `like`. from_bits(bits) reinterprets an int32 as fp32.
+to_fp32, from_fp32, from_bits = map(_intrinsic, (_to_fp32, _from_fp32, _from_bits))
 
 
-@part
+@inlined_fastmath
 def exp(x: np.float32) -> Any:
-    """To 3e-7, by a power of two and a polynomial. The C library's would not be vectorised."""
-    x = x if x > F(-87) else F(-87)
-    scaled = (x if x < F(87) else F(87)) * F(1.442695041)
-    whole = np.rint(scaled)
-    r = (scaled - whole) * F(0.6931471806)
-    tail = F(1 / 6) + r * (F(1 / 24) + r * (F(1 / 120) + r * F(1 / 720)))
-    power = from_bits(np.int32((np.int32(whole) + 127) << 23))
-    return (F(1) + r * (F(1) + r * (F(0.5) + r * tail))) * power
+    """A power of two times a polynomial, accurate to 3e-7. libm's exp would not be vectorised."""
+    x = x if x > F32(-87) else F32(-87)
+    scaled = (x if x < F32(87) else F32(87)) * F32(1.442695041)
+    exponent = np.rint(scaled)
+    r = (scaled - exponent) * F32(0.6931471806)
+    tail = F32(1 / 6) + r * (F32(1 / 24) + r * (F32(1 / 120) + r * F32(1 / 720)))
+    power = from_bits(np.int32((np.int32(exponent) + 127) << 23))
+    return (F32(1) + r * (F32(1) + r * (F32(0.5) + r * tail))) * power
 
 
-@part
+@inlined_fastmath
 def sigmoid(x: np.float32) -> Any:
-    return F(1) / (F(1) + exp(-x))
+    return F32(1) / (F32(1) + exp(-x))
 
 
-@part
-def draw(seed: int, place: int) -> Any:
-    """24 random bits that depend on nothing else, so that a backward pass can draw them again."""
-    bits = np.uint32(np.uint32(place) * np.uint32(0x9E3779B1) + np.uint32(seed))
+@inlined_fastmath
+def random_bits(seed: int, index: int) -> Any:
+    """A 24-bit hash of the arguments, so that a backward pass can rebuild the dropout mask."""
+    bits = np.uint32(np.uint32(index) * np.uint32(0x9E3779B1) + np.uint32(seed))
     bits = np.uint32((bits ^ np.uint32(bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
     bits = np.uint32((bits ^ np.uint32(bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
     return np.int32(bits >> np.uint32(8))

@@ -14,13 +14,13 @@ def file_system(request, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSYS, "no locks")
 
-    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.05)
-    monkeypatch.setattr(lock, "SILENT_SECONDS", 0.8)
+    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "STALE_SECONDS", 0.8)
     if request.param == "without locks":
         monkeypatch.setattr(fcntl, "flock", refuse)
 
 
-def test_a_live_claim_blocks_and_a_released_one_does_not(tmp_path):
+def test_a_held_lock_blocks_and_a_released_one_does_not(tmp_path):
     with locked(tmp_path), pytest.raises(LockedError, match="process"), locked(tmp_path):
         pass
     with locked(tmp_path):

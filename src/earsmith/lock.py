@@ -1,7 +1,7 @@
-"""One live process at a time in a folder. A dead process's claim never blocks for long.
+"""A lock that lets one live process at a time work in a folder, and that a dead one cannot keep.
 
-A lock settles it on one machine. Cluster file systems may have no locks, or locks that other nodes
-do not see, so the holder also writes its name in the file and rewrites it every few seconds.
+On one machine `flock` is enough. A cluster's file system may lack it, or hide it from other nodes,
+so the holder also writes a heartbeat to the lock file: its host, its process id and the time.
 """
 
 import fcntl
@@ -13,10 +13,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 LOCK_FILE = ".claim"
-BEAT_SECONDS = 3.0
-SILENT_SECONDS = 20.0
+HEARTBEAT_SECONDS = 3.0
+# A holder on another machine is taken for dead once its heartbeat has stopped for this long.
+STALE_SECONDS = 20.0
 _RECORD_BYTES = 320
 
 
@@ -24,26 +26,40 @@ class LockedError(Exception):
     """Another live process holds the folder. The message names it."""
 
 
+class _Heartbeat(NamedTuple):
+    """The three words of the lock file, as they were read."""
+
+    host: str
+    pid: str
+    time_ns: str
+
+    @property
+    def is_local(self) -> bool:
+        return self.host == socket.gethostname()
+
+
 @contextmanager
 def locked(folder: Path, name: str = LOCK_FILE) -> Iterator[None]:
+    """Hold the folder's lock, or raise `LockedError`."""
     path = folder / name
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        has_flock = _lock(descriptor, path)
+        has_flock = _try_flock(descriptor, path)
         _check_holder_is_gone(path, has_flock)
-        _beat(descriptor)
-        if not has_flock:  # Of two that start together, the later writer wins.
+        _write_heartbeat(descriptor)
+        if not has_flock:  # If two processes start together, the later writer gets the lock.
             time.sleep(0.2)
-            if _holder(path)[:2] != [socket.gethostname(), str(os.getpid())]:
-                raise LockedError(_name(_holder(path)))
+            winner = _read_heartbeat(path)
+            if not (winner and winner.is_local and winner.pid == str(os.getpid())):
+                raise LockedError(_holder_name(winner))
         released = threading.Event()
-        heart = threading.Thread(target=_keep_beating, args=(descriptor, released), daemon=True)
-        heart.start()
+        thread = threading.Thread(target=_heartbeat_loop, args=(descriptor, released), daemon=True)
+        thread.start()
         try:
             yield
         finally:
             released.set()
-            heart.join()
+            thread.join()
             with suppress(OSError):
                 os.ftruncate(descriptor, 0)
     finally:
@@ -51,49 +67,51 @@ def locked(folder: Path, name: str = LOCK_FILE) -> Iterator[None]:
 
 
 def live_holder(folder: Path) -> str | None:
-    """Who holds the folder, if anyone seems to. This takes no lock, and so disturbs no one."""
+    """Name the process that seems to hold the lock, without trying to take it."""
     path = folder / LOCK_FILE
     with suppress(OSError):
-        holder, age = _holder(path), time.time() - path.stat().st_mtime
-        is_here = holder[:1] == [socket.gethostname()]
-        if len(holder) == 3 and (_is_running(holder[1]) if is_here else age < SILENT_SECONDS):
-            return _name(holder)
+        holder = _read_heartbeat(path)
+        if holder and (
+            _is_running(holder.pid) if holder.is_local else _age_seconds(path) < STALE_SECONDS
+        ):
+            return _holder_name(holder)
     return None
 
 
 def signal_holder(folder: Path) -> None:
-    """Ask a holder on this machine to stop. Its beat must be fresh: process ids are reused."""
+    """Ask a holder on this machine to stop. Ids are reused, so its heartbeat must be recent."""
     path = folder / LOCK_FILE
     with suppress(OSError, ValueError):
-        host, pid, _ = _holder(path)
-        if host == socket.gethostname() and time.time() - path.stat().st_mtime < SILENT_SECONDS:
-            os.kill(int(pid), signal.SIGUSR1)
+        holder = _read_heartbeat(path)
+        if holder and holder.is_local and _age_seconds(path) < STALE_SECONDS:
+            os.kill(int(holder.pid), signal.SIGUSR1)
 
 
-def _lock(descriptor: int, path: Path) -> bool:
-    """False if the file system has no locks."""
+def _try_flock(descriptor: int, path: Path) -> bool:
+    """Take the `flock`, or return False if the file system has none."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise LockedError(_name(_holder(path))) from None
+        raise LockedError(_holder_name(_read_heartbeat(path))) from None
     except OSError:
         return False
     return True
 
 
 def _check_holder_is_gone(path: Path, has_flock: bool) -> None:
-    holder = _holder(path)
-    if len(holder) != 3:
+    """Watch the last holder's heartbeat if need be, and raise `LockedError` if it goes on."""
+    holder = _read_heartbeat(path)
+    if not holder:
         return
-    if holder[0] == socket.gethostname() and (has_flock or not _is_running(holder[1])):
+    if holder.is_local and (has_flock or not _is_running(holder.pid)):
         return
-    # The file's age only shortens the wait, since the two machines' clocks may differ.
-    if time.time() - path.stat().st_mtime > 10 * SILENT_SECONDS:
+    # The two machines' clocks may differ, so only a very old file is trusted without watching.
+    if _age_seconds(path) > 10 * STALE_SECONDS:
         return
-    deadline = time.monotonic() + SILENT_SECONDS
-    while time.monotonic() < deadline and (now := _holder(path)):
-        if now != holder:
-            raise LockedError(_name(now))
+    deadline = time.monotonic() + STALE_SECONDS
+    while time.monotonic() < deadline and (words := _read_words(path)):
+        if words != list(holder):
+            raise LockedError(_holder_name(_read_heartbeat(path)))
         time.sleep(0.25)
 
 
@@ -104,27 +122,37 @@ def _is_running(pid: str) -> bool:
         return False
     except PermissionError:
         pass
-    with suppress(OSError):  # A killed process stays a zombie until its parent asks after it.
+    with suppress(OSError):  # A killed process stays a zombie until its parent reaps it.
         return not Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
     return True
 
 
-def _holder(path: Path) -> list[str]:
-    """Host, process and beat. Opening the file anew makes NFS fetch it anew."""
+def _read_words(path: Path) -> list[str]:
+    """The file is opened for each read, since that makes NFS fetch its current content."""
     return path.read_text(errors="replace").split()
 
 
-def _name(holder: list[str]) -> str:
-    return f"process {holder[1]} on {holder[0]}" if len(holder) == 3 else "another process"
+def _read_heartbeat(path: Path) -> _Heartbeat | None:
+    """None if the lock was released, or its file is damaged."""
+    words = _read_words(path)
+    return _Heartbeat(*words) if len(words) == 3 else None
 
 
-def _beat(descriptor: int) -> None:
+def _age_seconds(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
+
+
+def _holder_name(holder: _Heartbeat | None) -> str:
+    return f"process {holder.pid} on {holder.host}" if holder else "another process"
+
+
+def _write_heartbeat(descriptor: int) -> None:
     record = f"{socket.gethostname()} {os.getpid()} {time.time_ns()}".ljust(_RECORD_BYTES)
     with suppress(OSError):
         os.pwrite(descriptor, record.encode(), 0)
         os.fsync(descriptor)
 
 
-def _keep_beating(descriptor: int, released: threading.Event) -> None:
-    while not released.wait(BEAT_SECONDS):
-        _beat(descriptor)
+def _heartbeat_loop(descriptor: int, released: threading.Event) -> None:
+    while not released.wait(HEARTBEAT_SECONDS):
+        _write_heartbeat(descriptor)

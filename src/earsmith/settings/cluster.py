@@ -15,7 +15,7 @@ from earsmith.settings.run import Seconds
 from earsmith.settings.section import Section
 
 Kind = Literal["slurm", "pbs", "openpbs", "torque", "kubeflow", "kubeflow-local"]
-# A core decodes about 1,000 s of mp3 a second, and a GPU can train on 3,000.
+# One core decodes about 1,000 s of mp3 per second, and one GPU can train on 3,000 s per second.
 CORES_A_GPU, MEGABYTES_A_GPU = 6, 24 * 1024
 CPU_NODE_CORES, MEGABYTES_A_CORE, LEAST_MEGABYTES = 4, 2 * 1024, 4 * 1024
 
@@ -51,45 +51,45 @@ Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
 
 class Cluster(Section):
     scheduler: Kind
-    """pbs asks qstat whether it is OpenPBS or Torque."""
+    """slurm, pbs, openpbs, torque, kubeflow or kubeflow-local. pbs detects OpenPBS or Torque."""
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
-    """Machines, or pods."""
+    """How many machines or pods the job runs on."""
     gpus_per_node: NonNegativeInt = 0
-    """Each gets a rank."""
+    """GPUs on each node, with one rank per GPU. 0 trains on CPUs."""
     cpus_per_node: PositiveInt | None = None
-    """Default: 6 a GPU, or 4."""
+    """Cores on each node. Raise it if GPUs wait for audio. Default: 6 per GPU, or 4 without."""
     memory: Annotated[str, AfterValidator(_memory)] | None = None
-    """On each node, such as 64G. Default: 24G a GPU, or 2G a core."""
+    """Memory on each node, such as 64G. Default: 24G per GPU, or 2G per core without GPUs."""
     time_limit: Seconds | None = None
-    """For each job, unless --time-limit is given. Default: Slurm's own, or 24h on PBS."""
+    """Wall time per job, unless --time-limit is given. Default: Slurm's own, or 24h on PBS."""
     partition: Word | None = None
-    """Slurm's partition."""
+    """The Slurm partition to submit to, if not the default one."""
     queue: Word | None = None
-    """PBS's queue."""
+    """The PBS queue to submit to, if not the default one."""
     account: Word | None = None
-    """The account to charge."""
+    """The account to charge, where the site requires one."""
     modules: list[Line] = Field(default_factory=list)
-    """Environment modules to load."""
+    """Environment modules that the job script loads, such as the site's Python or CUDA."""
     environment: dict[Variable, str | int] = Field(default_factory=dict)
-    """Variables to set. Their values are taken as text."""
+    """Environment variables to set in the job. Values are literal text, and are not expanded."""
     directives: list[Line] = Field(default_factory=list)
     """More #SBATCH or #PBS lines, such as "--constraint=a100"."""
     image: str | None = None
-    """An Apptainer image or sandbox; on Kubeflow, a container image."""
+    """Run in this Apptainer image or sandbox; on Kubeflow, in this container image."""
     binds: list[Line] = Field(default_factory=list)
     """More folders for Apptainer to bind, each PATH or PATH:PATH_INSIDE."""
     python: str | None = None
-    """The interpreter. Default: python3 in an image, and else the one that submits."""
+    """The Python that nodes run. Default: python3 in an image, or else the one that submits."""
     volume: Word = "earsmith"
     """Kubeflow: the PersistentVolumeClaim that holds corpora and runs."""
     mount: Annotated[str, StringConstraints(pattern="^/")] = "/mnt/earsmith"
-    """Kubeflow: where the pods see that volume."""
+    """Kubeflow: the path at which the pods mount that volume."""
     namespace: Word | None = None
-    """Kubeflow: default, the context's."""
+    """Kubeflow: the namespace to submit to. Default: that of the context."""
     context: str | None = None
-    """Kubeflow: the kubeconfig's context. Default: its current one."""
+    """Kubeflow: the kubeconfig context to use. Default: the current one."""
     runtime: Word = "torch-distributed"
-    """Kubeflow: the training runtime."""
+    """Kubeflow: the training runtime. Change it if the cluster's has another name."""
 
     @property
     def cores(self) -> int:
@@ -105,7 +105,7 @@ class Cluster(Section):
 
 
 def cluster_named(on: str, flags: Mapping[str, Any]) -> Cluster:
-    """`on` is a scheduler, a profile's file, or the name of one in the user's configuration."""
+    """`on` is a scheduler, a profile's file, or a profile's name in ~/.config/earsmith."""
     given = {key: value for key, value in flags.items() if value is not None}
     if on in get_args(Kind):
         return validated(Cluster, {"scheduler": on, **given})

@@ -31,15 +31,15 @@ class Limit:
 
 class DataSettings(Section):
     language: str | None = None
-    """A code such as de or zh-CN, for case and numbers. Default: what the corpus says."""
+    """A code such as de or zh-CN, for casing and spelling out numbers. Default: the corpus's."""
     limit: str | None = None
-    """A seeded subset: a share (3%), a length (10h) or a number of clips (1000)."""
+    """Use a seeded subset, for a quick try: a share (3%), a length (10h) or clips (1000)."""
     exclude: str | None = None
-    """A file that names clips to leave out, one a line."""
+    """A file that names clips to leave out, one per line."""
     storage: Storage = "compact"
-    """compact keeps compressed audio as it came; flac and wav are larger and decode faster."""
+    """compact keeps compressed audio as it is. flac and wav take more disk, and decode faster."""
     alphabet: Annotated[str, Field(min_length=1)] | None = None
-    """The only letters allowed. Others are folded, or their training clips rejected."""
+    """The only letters allowed. Others are mapped to these, or their training clips rejected."""
     replacements: dict[Annotated[str, Field(min_length=1)], str] = Field(default_factory=dict)
     """Text to replace before normalising, such as { "%" = " prozent " }."""
     all_validated: bool = False

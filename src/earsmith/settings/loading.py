@@ -20,11 +20,11 @@ MAX_FILE_BYTES = 1_000_000
 def asked_settings(
     config: str | Path | None, settings: Mapping[str, Any] | None, flags: Mapping[str, Any]
 ) -> Tables:
-    """The user's own settings as nested tables. Flags beat `settings`, which beat the file."""
+    """The user's settings as nested tables. Flags override `settings`, which override the file."""
     tables = read_toml(Path(config)) if config else {}
     given = {key: value for key, value in flags.items() if value is not None}
     for key, value in [*(settings or {}).items(), *given.items()]:
-        # What follows data.replacements is the user's text, dots and all.
+        # Split at most twice, since a key under data.replacements is free text and may hold dots.
         for part in reversed(key.split(".", 2)):
             value = {part: value}
         tables = merged(tables, value)
@@ -32,7 +32,7 @@ def asked_settings(
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """A value is TOML if it reads as such, and text otherwise."""
+    """Parse KEY=VALUE pairs. A value is parsed as TOML if possible, and else kept as text."""
     settings = {}
     for assignment in assignments:
         key, sign, text = assignment.partition("=")
@@ -80,7 +80,7 @@ def flattened(tables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def validated(kind: type[Model], values: object, table: str = "") -> Model:
-    """`table` is where `kind` sits among all settings, for the message."""
+    """Validate the values, or raise a `UserError` whose key is prefixed with `table`."""
     try:
         return kind.model_validate(values)
     except ValidationError as errors:

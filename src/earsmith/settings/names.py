@@ -11,7 +11,7 @@ def is_class(name: str) -> bool:
 
 
 def is_on_hub(name: str) -> bool:
-    """`owner/model`, unless it looks like a mistyped path."""
+    """Whether the name is `owner/model`. If a local `owner` exists, it is taken for a path."""
     return (
         bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
         and not Path(name.partition("/")[0]).exists()
@@ -19,7 +19,7 @@ def is_on_hub(name: str) -> bool:
 
 
 def check_named_again(saved: str, named: str | None, place: Path) -> None:
-    """Importing a module runs its code, so a file may not choose one."""
+    """Require the user to name a saved model's class again, since importing it runs its code."""
     if is_class(saved) and named != saved:
         raise UserError(
             f"{place} uses the class {saved}, and importing that runs its code. "

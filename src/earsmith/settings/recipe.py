@@ -18,14 +18,14 @@ MaskCount = Annotated[int, Field(ge=0, le=MAX_MASKS)]
 
 
 class ModelSettings(Section):
-    """Further keys are the options of the model that is named, which checks them itself."""
+    """Any other key is an option of the named model, which validates it."""
 
     model_config = ConfigDict(extra="allow")
 
     name: str | None = None
-    """A preset, a pretrained model, or module:Class. Default: one that suits the job."""
+    """A preset, a pretrained model, or module:Class. Default: one to suit corpus and hardware."""
     init: str | None = None
-    """A run or a saved model whose weights to start from."""
+    """A run or saved model whose weights to start from, for fine-tuning."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -34,64 +34,64 @@ class ModelSettings(Section):
 
 class TextSettings(Section):
     vocabulary: Literal["characters", "subwords"] = "characters"
-    """What a recogniser's outputs are."""
+    """Whether a recogniser writes characters or subwords. Subwords suit larger corpora."""
     subwords: Annotated[int, Field(ge=3, le=100_000)] = 128
-    """The most outputs that a vocabulary of subwords has."""
+    """The largest size of a subword vocabulary. Raise it for a larger corpus or alphabet."""
 
 
 class BatchSettings(Section):
     seconds: Annotated[float, Field(gt=0, le=1e6)] = 60.0
-    """Audio in one step, over all ranks."""
+    """Seconds of audio per step, over all ranks. More gives fewer, less noisy steps."""
     max_clip_seconds: PositiveFloat = 40.0
-    """A longer training clip is left out, and listed."""
+    """Longer training clips are left out and listed. Raise it to keep them, if memory allows."""
 
 
 class OptimizerSettings(Section):
     name: Literal["adamw", "novograd", "sgd"] = "adamw"
-    """The optimiser."""
+    """The optimiser. If you change it, retune the learning rate."""
     learning_rate: NonNegativeFloat = 1e-3
-    """The rate that is held between warm-up and decay."""
+    """The peak rate, held between warm-up and decay. Lower it if the loss diverges."""
     betas: tuple[Probability, Probability] = (0.9, 0.98)
-    """Decay of the first and second moments. SGD takes the first as its momentum."""
+    """Decay rates of the first and second moments. SGD takes the first as its momentum."""
     weight_decay: NonNegativeFloat = 0.01
-    """On matrices and kernels, not on biases and norms."""
+    """Applies to matrices and kernels, not to biases and norms. Raise it against overfitting."""
     clip_norm: NonNegativeFloat = 1.0
-    """The longest that a step's gradient may be; 0 for no clipping."""
+    """A gradient with a larger norm is scaled down to this. 0 turns clipping off."""
 
 
 class ScheduleSettings(Section):
     warmup_steps: NonNegativeInt = 200
-    """The rate rises from zero over this many steps."""
+    """The learning rate rises from zero over these steps. Raise it if early steps diverge."""
     decay: Fraction = 0.3
-    """It falls to almost zero over this last part of the run."""
+    """The last fraction of the run, over which the learning rate falls to almost zero."""
 
 
 class AugmentSettings(Section):
     speed: Warp = 0.1
-    """Each clip is played at a speed within this much of 1."""
+    """Speed perturbation: each clip plays at a speed within this much of 1. 0 turns it off."""
     frequency_warp: Warp = 0.1
-    """Frequencies are scaled by up to this much more, as by another speaker's vocal tract."""
+    """Scales frequencies by up to this fraction, besides speed, to imitate other vocal tracts."""
     frequency_sway: Annotated[float, Field(ge=0, le=0.1)] = 0.0
-    """Formants move apart or together, by up to about this part of the mel scale."""
+    """Moves formants by up to about this fraction of the mel scale. Try it with few speakers."""
     colour_db: Annotated[float, Field(ge=0, le=20)] = 0.0
-    """A smooth change in tone of up to about this much, as by another microphone."""
+    """A random equaliser of up to about this many dB. Try it if microphones will differ."""
     level_db: Annotated[float, Field(ge=0, le=40)] = 0.0
-    """A clip's loudness is misjudged by up to this much. Void if each mel bin is standardised."""
+    """A random error of up to this many dB in a clip's level. No effect on standardised bins."""
     time_warp: Warp = 0.2
-    """The tempo sways within a clip by up to this much."""
+    """The tempo varies within a clip by up to this fraction. 0 turns it off."""
     frequency_masks: MaskCount = 2
-    """SpecAugment: bands hidden in each clip."""
+    """SpecAugment: frequency bands masked per clip. Raise it against overfitting."""
     frequency_mask: Fraction = 0.2
-    """The widest band, as a part of all bins."""
+    """The widest masked band, as a fraction of all bins."""
     time_masks: MaskCount = 3
-    """SpecAugment: spans hidden in each clip."""
+    """SpecAugment: time spans masked per clip. Raise it against overfitting."""
     time_mask: Fraction = 0.05
-    """The longest span, as a part of the clip."""
+    """The longest masked span, as a fraction of the clip."""
     join: Fraction = 0.0
-    """The chance that a clip is joined to another, if the two are no longer than the longest."""
+    """The chance of joining a clip to another, if the pair is no longer than the longest clip."""
     shift_seconds: NonNegativeFloat = 0.0
-    """Each clip is moved by up to this much, and loses what is pushed off its end."""
+    """Shifts each clip in time by up to this much, cutting off the excess. Suits keywords."""
     noise: Fraction = 0.0
     """The chance that a clip is mixed with one of the corpus's `_background_noise_` files."""
     noise_snr: tuple[float, float] = (10.0, 35.0)
-    """The lowest and highest ratio of clip to noise, in decibels."""
+    """The lowest and highest signal-to-noise ratio of that mix, in dB. Lower is noisier."""

@@ -50,13 +50,13 @@ Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 
 class LengthSettings(Section):
     epochs: PositiveInt | None = None
-    """Passes over the training clips."""
+    """Train for this many passes over the training clips."""
     max_steps: PositiveInt | None = None
-    """Steps in all."""
+    """Train for this many steps, counted over all of the run's jobs."""
     budget: Seconds | None = None
-    """Time for the whole training, over all its jobs."""
+    """Train for this long, counted over all of the run's jobs."""
     patience: NonNegativeInt = 0
-    """Stop after this many evaluations without a better dev result; 0 never does."""
+    """Stop early after this many evaluations without a better dev result. 0 turns this off."""
 
     @model_validator(mode="after")
     def _one_length(self) -> "LengthSettings":
@@ -67,9 +67,9 @@ class LengthSettings(Section):
 
 class EvaluationSettings(Section):
     every_steps: PositiveInt = 1000
-    """Steps between two evaluations on dev. Default: so that they take under 5% of the run."""
+    """Steps between evaluations on dev. Default: enough to keep them under 5% of the run."""
     average: PositiveInt = 5
-    """The final model is the mean of this many best ones, if that is no worse on dev."""
+    """Average this many best models into the final one, if no worse on dev. 1 turns it off."""
     lm: str | None = None
     """An ARPA language model, to tune and score on dev when training ends."""
     report: bool = True
@@ -78,41 +78,41 @@ class EvaluationSettings(Section):
 
 class CheckpointSettings(Section):
     every: Seconds = 600.0
-    """Time between two checkpoints."""
+    """Time between checkpoints, and so the most that a crash loses. Lower it if jobs die often."""
     every_steps: PositiveInt | None = None
-    """Steps between two checkpoints, besides those by time."""
+    """Also save a checkpoint every this many steps."""
     keep: Annotated[int, Field(ge=2)] = 2
-    """How many are kept. The one before the last serves if the last is damaged."""
+    """How many checkpoints are kept. If the latest is damaged, the one before it is used."""
 
 
 class ExecutionSettings(Section):
     procs: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Processes on this machine. Default: one a GPU, or one."""
+    """Training processes on this machine. Default: one per GPU, or one without GPUs."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """Threads a process. Default: its share of the usable cores."""
+    """Threads per process. Lower it on a shared machine. Default: its share of usable cores."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """auto takes a GPU if there is one, and never falls back in a job that was given one."""
+    """auto uses a GPU if there is one. A job that was given a GPU never falls back to the CPU."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto takes bf16 or fp16 where the hardware has it and the model is large enough to gain."""
     compile: bool = False
-    """On a GPU, run the layers through torch.compile. That needs a C compiler, and minutes."""
+    """On a GPU, use torch.compile. It needs a C compiler and takes minutes: for long runs."""
     micro_batch_seconds: PositiveFloat | None = None
-    """Padded audio in one forward pass. Default: fitted to the device's memory."""
+    """Padded audio per forward pass. Lower it if memory runs out. Default: fitted to memory."""
     time_limit: Seconds | None = None
-    """How long this job may run. The run pauses before then."""
+    """How long one job may run. The run saves a checkpoint and pauses before then."""
     hang_after: Seconds = 300.0
-    """A rank that does nothing for this long is taken to hang."""
+    """A rank without progress for this long counts as hung. Raise it if steps take that long."""
     restarts: NonNegativeInt = 3
-    """How often --procs starts again from the checkpoint after a rank died or hung."""
+    """How many times --procs restarts from the last checkpoint after a rank dies or hangs."""
     stage: str | None = None
-    """A folder on each node's own disk, such as $TMPDIR, to copy the store to first."""
+    """Copy the store to this node-local folder first, such as $TMPDIR, if shared disk is slow."""
     tensorboard: bool = True
     """Write TensorBoard events, if the package is installed."""
 
 
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Decides the first weights, the batches and the augmentation."""
+    """Seeds the initial weights, the batches and the augmentation. Change it for a repeat run."""
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     text: TextSettings = TextSettings()

@@ -19,7 +19,8 @@ from earsmith.features.spectra import power_spectra
 # Relative to the clip's mean energy, so that gain, digital silence and the empty bands that a
 # codec leaves do not change the features.
 _ENERGY_FLOOR = 1e-5
-_USUAL_MEAN, _USUAL_DEVIATION = -5.0, 3.0
+# Typical for log energies relative to the clip's level. Used when bins are not standardised.
+_TYPICAL_MEAN, _TYPICAL_DEVIATION = -5.0, 3.0
 
 
 class LogMel(nn.Module):
@@ -35,7 +36,11 @@ class LogMel(nn.Module):
         *,
         by_bin: bool = True,
     ) -> None:
-        """`by_bin` standardises each bin. That erases much of a short phrase."""
+        """`window`, `hop` and `fft` are in samples.
+
+        `by_bin` standardises each mel bin within each clip, which erases much of what tells short
+        phrases apart. Without it, only the clip's overall level is removed.
+        """
         super().__init__()
         self.by_bin = by_bin
         self.bins, self.hop, self.fft = bins, hop, fft
@@ -54,10 +59,12 @@ class LogMel(nn.Module):
             if self.by_bin:
                 features = standardise(log_mel, valid, 1e-2)
             else:
-                # The mean of the logarithms would follow how much silence a clip holds.
+                # Energies are averaged, since a mean of logarithms would depend on the silence.
                 level = mean_over_time(log_mel.exp().mean(2, keepdim=True), valid).log()
-                level = level + augmentation.level_errors() if augmentation else level
-                features = (log_mel - (level + _USUAL_MEAN)) * (valid[..., None] / _USUAL_DEVIATION)
+                level = level + augmentation.level_offsets() if augmentation else level
+                features = (log_mel - (level + _TYPICAL_MEAN)) * (
+                    valid[..., None] / _TYPICAL_DEVIATION
+                )
             return augmentation.mask(features, valid.sum(1)) if augmentation else features
 
     def log_energies(
@@ -66,23 +73,25 @@ class LogMel(nn.Module):
         """The raw (clips, frames, bins) features, and their (clips, frames) mask."""
         frames = self.frames(samples)
         if torch.compiler.is_exporting():
-            mel = self._by_convolution(audio)
+            mel = self._mel_by_convolution(audio)
             valid = valid_mask(frames, mel.shape[1], audio.device)
         else:
             valid = valid_mask(frames, bounded(int(frames.max()), audio.device), audio.device)
-            mel = self._by_fft(audio, valid, augmentation)
+            mel = self._mel_by_fft(audio, valid, augmentation)
         floor = _ENERGY_FLOOR * mean_over_time(mel.mean(2, keepdim=True), valid) + 1e-12
         return torch.log(mel + floor), valid
 
-    def _by_convolution(self, audio: Tensor) -> Tensor:
-        """Every runtime has a fast convolution, and int8 leaves it alone."""
+    def _mel_by_convolution(self, audio: Tensor) -> Tensor:
+        """Mel energies for export: every runtime has a fast convolution, and int8 skips it."""
         angles = np.outer(np.arange(self.fft // 2 + 1), np.arange(self.fft)) * 2 * np.pi / self.fft
-        waves = torch.from_numpy(np.concatenate([np.cos(angles), np.sin(angles)]).astype("f4"))
+        dft_basis = torch.from_numpy(np.concatenate([np.cos(angles), np.sin(angles)]).astype("f4"))
         padded = functional.pad(audio, (self.fft // 2, self.fft - self.fft // 2))[:, None]
-        parts = functional.conv1d(padded, (waves * self.window)[:, None], stride=self.hop)
-        return functional.conv1d(parts * parts, self.filters.T.repeat(1, 2)[..., None]).mT
+        spectrum = functional.conv1d(padded, (dft_basis * self.window)[:, None], stride=self.hop)
+        return functional.conv1d(spectrum * spectrum, self.filters.T.repeat(1, 2)[..., None]).mT
 
-    def _by_fft(self, audio: Tensor, valid: Tensor, augmentation: Augmentation | None) -> Tensor:
+    def _mel_by_fft(
+        self, audio: Tensor, valid: Tensor, augmentation: Augmentation | None
+    ) -> Tensor:
         count = valid.shape[1]
         if augmentation is None:
             centres = torch.arange(count, device=audio.device).repeat(len(audio), 1) * self.hop
@@ -94,10 +103,10 @@ class LogMel(nn.Module):
         """(clips, fft bins, mel bins): triangles on the mel scale, over each clip's frequencies."""
         scales = augmentation.frequency_scales() if augmentation else torch.ones(1)
         hertz = torch.linspace(0, SAMPLE_RATE / 2, self.fft // 2 + 1, device=scales.device)
-        places = torch.log1p(hertz * scales[:, None] / 700) / math.log1p(SAMPLE_RATE / 2 / 700)
-        places = augmentation.swayed(places) if augmentation else places
+        positions = torch.log1p(hertz * scales[:, None] / 700) / math.log1p(SAMPLE_RATE / 2 / 700)
+        positions = augmentation.warp_mel_positions(positions) if augmentation else positions
         centres = torch.arange(1, self.bins + 1, device=scales.device)
-        filters = ((places * (self.bins + 1))[..., None] - centres).abs_().neg_().add_(1).relu_()
+        filters = ((positions * (self.bins + 1))[..., None] - centres).abs_().neg_().add_(1).relu_()
         if augmentation:
-            filters *= augmentation.gains(centres[None] / self.bins)[:, None]
+            filters *= augmentation.equaliser_gains(centres[None] / self.bins)[:, None]
         return filters

@@ -1,4 +1,4 @@
-"""Power spectra of windows at any places in a padded batch."""
+"""Power spectra of windows at arbitrary positions in a padded batch."""
 
 from typing import Any
 
@@ -10,16 +10,19 @@ from torch.nn import functional
 
 from earsmith.compiled import vectorised
 
-# This many windows and their spectra stay in a core's own cache.
+# The CPU takes this many windows at a time, so that they and their spectra fit in a core's cache.
 _BLOCK_WINDOWS = 256
 
 
 def power_spectra(audio: Tensor, centres: Tensor, window: Tensor) -> Tensor:
-    """(clips, frames, bins), around the (clips, frames) samples `centres`. Zeros lie outside."""
+    """(clips, frames, bins) spectra of windows centred on the (clips, frames) sample indices.
+
+    Samples beyond either end of the audio count as zero.
+    """
     size, (clips, width) = len(window), audio.shape
     starts = centres.clamp(0, width + size // 2)
     if audio.device.type == "cpu" and not audio.requires_grad and window.dtype == torch.float32:
-        return _in_blocks(audio.float().contiguous(), starts - size // 2, window)
+        return _power_in_blocks(audio.float().contiguous(), starts - size // 2, window)
     padded = functional.pad(audio, (size // 2, size))
     starts = starts + torch.arange(clips, device=audio.device)[:, None] * padded.shape[1]
     windows = padded.view(-1).unfold(0, size, 1).index_select(0, starts.view(-1))
@@ -27,43 +30,41 @@ def power_spectra(audio: Tensor, centres: Tensor, window: Tensor) -> Tensor:
     return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
 
 
-def _in_blocks(audio: Tensor, starts: Tensor, window: Tensor) -> Tensor:
+def _power_in_blocks(audio: Tensor, starts: Tensor, window: Tensor) -> Tensor:
     power = torch.empty(starts.numel(), len(window) // 2 + 1)
     windows = torch.empty(_BLOCK_WINDOWS, len(window))
-    given = audio.numpy(), starts.numpy(), window.numpy()
+    arrays = audio.numpy(), starts.numpy(), window.numpy()
     for first in range(0, len(power), _BLOCK_WINDOWS):
-        some = windows[: len(power) - first]
-        _cut(*given, first, some.numpy())
-        spectrum = torch.view_as_real(torch.fft.rfft(some))
-        _square(spectrum.numpy().reshape(-1), power.numpy()[first:].reshape(-1))
+        block = windows[: len(power) - first]
+        _cut_windows(*arrays, first, block.numpy())
+        spectrum = torch.view_as_real(torch.fft.rfft(block))
+        _squared_magnitudes(spectrum.numpy().reshape(-1), power.numpy()[first:].reshape(-1))
     return power.view(*starts.shape, -1)
 
 
 @vectorised
-def _cut(
+def _cut_windows(
     audio: NDArray[Any],
     starts: NDArray[Any],
     window: NDArray[Any],
     first: int,
     windows: NDArray[Any],
 ) -> None:
+    """Fill `windows` with windowed audio, from frame `first` of the flattened batch onwards."""
     for row in range(len(windows)):
         clip, frame = divmod(first + row, starts.shape[1])
         start = starts[clip, frame]
-        lead = max(-start, 0)
-        own, shape, found = (
-            audio[clip, start + lead : start + len(window)],
-            window[lead:],
-            windows[row, lead:],
-        )
-        windows[row, :lead] = 0
-        found[len(own) :] = 0
-        for at in range(len(own)):
-            found[at] = own[at] * shape[at]
+        leading_zeros = max(-start, 0)
+        samples = audio[clip, start + leading_zeros : start + len(window)]
+        taper, target = window[leading_zeros:], windows[row, leading_zeros:]
+        windows[row, :leading_zeros] = 0
+        target[len(samples) :] = 0
+        for i in range(len(samples)):
+            target[i] = samples[i] * taper[i]
 
 
 @vectorised
-def _square(parts: NDArray[Any], power: NDArray[Any]) -> None:
-    for at in range(len(parts) // 2):
-        real, imaginary = parts[np.uintp(2 * at)], parts[np.uintp(2 * at + 1)]
-        power[at] = real * real + imaginary * imaginary
+def _squared_magnitudes(interleaved: NDArray[Any], power: NDArray[Any]) -> None:
+    for i in range(len(interleaved) // 2):
+        real, imaginary = interleaved[np.uintp(2 * i)], interleaved[np.uintp(2 * i + 1)]
+        power[i] = real * real + imaginary * imaginary

@@ -15,17 +15,18 @@ Audio = NDArray[np.float32]
 def disturbed(
     audio: Audio, draws: NDArray[np.float32], settings: AugmentSettings, noises: Sequence[Audio]
 ) -> Audio:
-    """The length stays the same. `draws` is the clip's row of random numbers."""
-    shift_draw, chance, which, where, level = draws[WAVEFORM_DRAWS].tolist()
-    most = min(settings.shift_seconds * SAMPLE_RATE, len(audio) / 4)
-    if shift := round(most * (2 * shift_draw - 1)):
+    """Shift a clip and mix in noise, keeping its length. `draws` is its row of random numbers."""
+    shift_draw, mix_draw, file_draw, start_draw, snr_draw = draws[WAVEFORM_DRAWS].tolist()
+    max_shift_samples = min(settings.shift_seconds * SAMPLE_RATE, len(audio) / 4)
+    if shift := round(max_shift_samples * (2 * shift_draw - 1)):
         audio = np.roll(audio, shift)
         audio[slice(0, shift) if shift > 0 else slice(shift, None)] = 0
-    if noises and chance < settings.noise:
-        noise = noises[int(which * len(noises)) % len(noises)]
-        start = int(where * max(len(noise) - len(audio), 0))
+    if noises and mix_draw < settings.noise:
+        noise = noises[int(file_draw * len(noises)) % len(noises)]
+        start = int(start_draw * max(len(noise) - len(audio), 0))
         noise = np.resize(noise[start : start + len(audio)], len(audio))
-        lowest, highest = settings.noise_snr
-        power = float(audio @ audio) / (float(noise @ noise) + 1e-9)
-        audio = audio + noise * (power / 10 ** ((lowest + level * (highest - lowest)) / 10)) ** 0.5
+        lowest_db, highest_db = settings.noise_snr
+        snr_db = lowest_db + snr_draw * (highest_db - lowest_db)
+        power_ratio = float(audio @ audio) / (float(noise @ noise) + 1e-9)
+        audio = audio + noise * (power_ratio / 10 ** (snr_db / 10)) ** 0.5
     return audio

@@ -1,6 +1,6 @@
-"""The two decoders behind one generator: libsndfile where it can, FFmpeg for the rest.
+"""Decoding audio to blocks of samples: with libsndfile where it can, and otherwise with FFmpeg.
 
-libsndfile is about three times as fast. It reads from a file descriptor, because reading from a
+libsndfile is about three times as fast. It is given a file descriptor, because reading from a
 Python object takes the GIL for every MP3 frame.
 """
 
@@ -16,18 +16,17 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from earsmith.audio.headers import Patch, length_patch, mpeg_frames_follow
-from earsmith.audio.quiet_stderr import quiet_stderr
+from earsmith.audio.sndfile_fixes import Patch, length_patch, mpeg_frames_follow, quiet_stderr
 
-MIN_RATE, MAX_RATE = 1_000, 768_000
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 _BLOCK_VALUES = 1 << 20
 # FFmpeg also opens playlists, which can name other files and URLs. These formats cannot.
 _FFMPEG_FORMATS = "aac,aiff,amr,ape,asf,au,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav,wv"
-_PLAIN_SUBTYPES = ("PCM", "FLOAT", "DOUBLE")
+_UNCOMPRESSED_SUBTYPES = ("PCM", "FLOAT", "DOUBLE")
 
 
 class AudioError(Exception):
-    """Why this audio cannot be used."""
+    """The audio cannot be used. The message gives the reason."""
 
 
 class Block(NamedTuple):
@@ -38,15 +37,15 @@ class Block(NamedTuple):
     codec: str  # "pcm" when it is not compressed
 
 
-class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after every read unless told that it cannot, and in MP3 a seek is lossy."""
+class _SequentialSoundFile(soundfile.SoundFile):  # type: ignore[misc]
+    """Stops soundfile from seeking after every read, since a seek in MP3 changes the samples."""
 
     def seekable(self) -> bool:
         return False
 
 
-class _Patched(io.FileIO):
-    """A file as it would read with a patch, for one that is not ours to change."""
+class _PatchedFile(io.FileIO):
+    """Applies a patch while reading, so that the user's file is left unchanged."""
 
     def __init__(self, descriptor: int, patch: Patch) -> None:
         super().__init__(descriptor, closefd=False)
@@ -55,14 +54,15 @@ class _Patched(io.FileIO):
     def readinto(self, buffer: Any) -> int:
         start = self.tell()
         count = super().readinto(buffer) or 0
-        for at, byte in enumerate(self._patch.data, self._patch.offset - start):
-            if 0 <= at < count:
-                memoryview(buffer)[at] = byte
+        for position, byte in enumerate(self._patch.data, self._patch.offset - start):
+            if 0 <= position < count:
+                memoryview(buffer)[position] = byte
         return count
 
 
 @contextmanager
-def _in_memory(data: bytes) -> Iterator[int]:
+def _memory_descriptor(data: bytes) -> Iterator[int]:
+    """A file descriptor from which `data` can be read."""
     if hasattr(os, "memfd_create"):
         file: Any = io.FileIO(os.memfd_create("audio"), "r+")
     else:
@@ -78,7 +78,7 @@ def _in_memory(data: bytes) -> Iterator[int]:
 def blocks_of_bytes(data: bytes) -> Generator[Block, None, None]:
     if patch := length_patch(lambda count, at: data[at : at + count], len(data)):
         data = data[: patch.offset] + patch.data + data[patch.offset + len(patch.data) :]
-    with _in_memory(data) as descriptor:
+    with _memory_descriptor(data) as descriptor:
         yield from _blocks(descriptor, len(data), None)
 
 
@@ -88,42 +88,45 @@ def blocks_of_file(descriptor: int) -> Generator[Block, None, None]:
 
 
 def _blocks(descriptor: int, size: int, patch: Patch | None) -> Iterator[Block]:
+    """Decode with libsndfile. If it fails or stops early, FFmpeg continues from that sample."""
     if not size:
         raise AudioError("the file is empty")
-    done = 0
+    samples_done = 0
     try:
         with quiet_stderr():
-            # libsndfile closes a descriptor that it fails to open, so it gets its own.
-            sound = _Forwards(_Patched(descriptor, patch) if patch else os.dup(descriptor))
+            # libsndfile closes a descriptor that it fails to open, so it is given a duplicate.
+            sound = _SequentialSoundFile(
+                _PatchedFile(descriptor, patch) if patch else os.dup(descriptor)
+            )
         with sound:
             for block in _sndfile_blocks(sound):
-                done += len(block.samples)
+                samples_done += len(block.samples)
                 yield block
-            at = os.lseek(descriptor, 0, os.SEEK_CUR)
+            offset = os.lseek(descriptor, 0, os.SEEK_CUR)
             read_at = partial(os.pread, descriptor)
-            if done and not (sound.format == "MP3" and mpeg_frames_follow(read_at, at)):
+            if samples_done and not (sound.format == "MP3" and mpeg_frames_follow(read_at, offset)):
                 return
     except soundfile.SoundFileError:
         pass
     os.lseek(descriptor, 0, os.SEEK_SET)
     for block in _ffmpeg_blocks(descriptor):
-        if len(block.samples) > done:
-            yield block._replace(samples=block.samples[done:])
-        done = max(done - len(block.samples), 0)
+        if len(block.samples) > samples_done:
+            yield block._replace(samples=block.samples[samples_done:])
+        samples_done = max(samples_done - len(block.samples), 0)
 
 
-def _sndfile_blocks(sound: _Forwards) -> Iterator[Block]:
+def _sndfile_blocks(sound: _SequentialSoundFile) -> Iterator[Block]:
     rate, channels, subtype = _checked_rate(sound.samplerate), sound.channels, sound.subtype
     codec = "flac" if sound.format == "FLAC" else subtype.lower()
-    if codec.upper().startswith(_PLAIN_SUBTYPES):
+    if codec.upper().startswith(_UNCOMPRESSED_SUBTYPES):
         codec = "pcm"
-    wanted = min(sound.frames + 1, _BLOCK_VALUES // channels)
+    block_samples = min(sound.frames + 1, _BLOCK_VALUES // channels)
     while True:
         with quiet_stderr():
-            samples = sound.read(wanted, dtype="float32")
+            samples = sound.read(block_samples, dtype="float32")
         if len(samples):
             yield Block(_mono(samples.T), rate, codec)
-        if len(samples) < wanted:
+        if len(samples) < block_samples:
             return
 
 
@@ -135,7 +138,9 @@ def _ffmpeg_blocks(descriptor: int) -> Iterator[Block]:
     try:
         with (
             io.FileIO(descriptor, closefd=False) as file,
-            av.open(_Nameless(file), "r", options=options, metadata_errors="ignore") as container,
+            av.open(
+                _NamelessFile(file), "r", options=options, metadata_errors="ignore"
+            ) as container,
         ):
             if not container.streams.audio or not container.streams.audio[0].codec_context:
                 raise AudioError("the file has no sound track that can be decoded")
@@ -143,7 +148,8 @@ def _ffmpeg_blocks(descriptor: int) -> Iterator[Block]:
             stream.codec_context.thread_count = 1
             name = stream.codec_context.name
             codec = "pcm" if name.startswith("pcm") else name
-            # It keeps the first frame's rate and channels, and changes only the sample format.
+            # The resampler changes only the sample format, and keeps the first frame's rate and
+            # channels.
             to_float = av.AudioResampler(format="fltp")
             for packet in container.demux(stream):
                 try:
@@ -151,15 +157,15 @@ def _ffmpeg_blocks(descriptor: int) -> Iterator[Block]:
                 except av.error.InvalidDataError:
                     if not name.startswith("mp3"):
                         raise
-                    continue  # A tag between two frames.
+                    continue  # In MP3, an invalid packet is a tag between two frames.
                 for frame in frames:
-                    for plain in to_float.resample(frame):
-                        yield Block(_mono(_planes(plain)), _checked_rate(plain.rate), codec)
+                    for converted in to_float.resample(frame):
+                        yield Block(_mono(_planes(converted)), _checked_rate(converted.rate), codec)
     except (av.error.FFmpegError, ValueError) as error:
-        raise AudioError(_what_it_is(head)) from error
+        raise AudioError(_explain_failure(head)) from error
 
 
-class _Nameless:
+class _NamelessFile:
     """Hides a file's name from FFmpeg, which would take it as a hint of the format."""
 
     def __init__(self, file: io.FileIO) -> None:
@@ -173,6 +179,7 @@ class _Nameless:
 
 
 def _planes(frame: Any) -> NDArray[np.float32]:
+    """The frame's samples as (channels, samples)."""
     if len(frame.layout.channels) > 7:  # PyAV miscounts the planes of such a frame, and crashes.
         raise AudioError("it has more than 7 channels: save it as WAV or FLAC")
     planes: NDArray[np.float32] = frame.to_ndarray()
@@ -191,12 +198,15 @@ def _mono(channels: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _checked_rate(rate: int) -> int:
-    if not MIN_RATE <= rate <= MAX_RATE:
-        raise AudioError(f"its sample rate, {rate:,} Hz, is outside {MIN_RATE:,} to {MAX_RATE:,}")
+    if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
+        raise AudioError(
+            f"its sample rate, {rate:,} Hz, is outside {MIN_SAMPLE_RATE:,} to {MAX_SAMPLE_RATE:,}"
+        )
     return rate
 
 
-def _what_it_is(head: bytes) -> str:
+def _explain_failure(head: bytes) -> str:
+    """Why a file that starts with these bytes could not be decoded."""
     if head.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, not audio: run git lfs pull"
     if head.lstrip().startswith(b"<"):

@@ -1,4 +1,4 @@
-"""Facts about languages: their codes, their own letters, and how they write numbers."""
+"""Language codes, each language's letters, and its decimal mark."""
 
 import re
 import string
@@ -17,13 +17,15 @@ _SYNONYMS = (
 )
 _CODES = {name: group.split()[0] for group in _SYNONYMS.split("|") for name in group.split()}
 
+# In these languages, the lower case of I is ı.
 DOTLESS_I = frozenset({"az", "crh", "gag", "tr"})
-_DECIMAL_POINT = frozenset(
+_DECIMAL_POINT_LANGUAGES = frozenset(
     "am ar cy en fa fil ga he hi ja km ko ms mt my ne sw ta th yue zh zu".split()  # noqa: SIM905
 )
 
-# Beyond a to z. A language that is not listed keeps every letter of its main script.
-_LATIN = {
+# The letters that each language uses beyond a to z. A language that is not listed keeps every
+# letter of its main script.
+_EXTRA_LATIN_LETTERS = {
     "af": "áäèéêëíîïóôöúûüý",
     "az": "çəğıöşü",
     "ca": "àçèéíïòóúü·",
@@ -61,7 +63,7 @@ _LATIN = {
 
 
 def language_code(name: str) -> str:
-    """`de`, `DE`, `deu` and `German` are all `de`; a region stays, as in `zh-CN`."""
+    """The canonical code: `de` for `DE`, `deu` or `German`. A region is kept, as in `zh-CN`."""
     first, *rest = re.split("[-_]", name.strip())
     first = _CODES.get(first.lower(), first.lower())
     if not re.fullmatch("[a-z]{2,3}", first) or not all(map(str.isalnum, rest)):
@@ -70,13 +72,15 @@ def language_code(name: str) -> str:
 
 
 def base_of(language: str) -> str:
+    """The code without its region: `zh` for `zh-CN`."""
     return language.partition("-")[0]
 
 
-def own_letters(language: str) -> frozenset[str] | None:
-    extra = _LATIN.get(base_of(language))
+def native_letters(language: str) -> frozenset[str] | None:
+    """The language's lower-case letters, or None if they are not listed."""
+    extra = _EXTRA_LATIN_LETTERS.get(base_of(language))
     return None if extra is None else frozenset(string.ascii_lowercase + extra)
 
 
 def decimal_mark(language: str) -> str:
-    return "." if base_of(language) in _DECIMAL_POINT or language == "es-MX" else ","
+    return "." if base_of(language) in _DECIMAL_POINT_LANGUAGES or language == "es-MX" else ","

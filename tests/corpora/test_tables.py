@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earsmith.corpora.manifests import seconds_of
+from earsmith.corpora.manifests import parse_seconds
 from earsmith.corpora.tables import open_table
 from earsmith.corpora.trees import Folder
 from earsmith.errors import UserError
@@ -94,4 +94,4 @@ def test_an_ambiguous_table_is_refused_with_its_place(tmp_path, content, message
     "text", ["1250.5", "1250,5", "1,250.5", "1.250,5", "1\u00a0250,5", "20:50.5"]
 )
 def test_a_time_is_read_however_a_spreadsheet_wrote_it(text):
-    assert seconds_of(text) == 1250.5
+    assert parse_seconds(text) == 1250.5

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from earsmith.console import ProgressBar, Status, note
-from earsmith.corpora.texts import text_files_in, text_lines
+from earsmith.corpora.text_files import text_files_in, text_lines
 from earsmith.decoding.arpa_writer import arpa_blocks
 from earsmith.decoding.kneser_ney import Estimate
 from earsmith.decoding.perplexity import HeldOutScore

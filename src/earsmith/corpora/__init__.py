@@ -1,1 +1,1 @@
-"""One module a corpus layout, each yielding utterances."""
+"""Reading corpora: one module per layout, each of which yields utterances."""

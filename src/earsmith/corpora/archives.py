@@ -1,4 +1,7 @@
-"""Zip and tar archives as trees. Nothing is unpacked, so no member's name is ever written to."""
+"""Zip and tar archives as file trees.
+
+Nothing is unpacked, so a member's name is never used as a path to write to.
+"""
 
 import bz2
 import gzip
@@ -19,10 +22,11 @@ from typing import IO, Any, cast
 
 from earsmith.console import ProgressBar, size
 from earsmith.corpora.labels import NOISE_FOLDER
-from earsmith.corpora.trees import Children, Facts, Tree, is_audio
+from earsmith.corpora.trees import Children, FileStat, FileTree, is_audio
 from earsmith.errors import UserError
 
-# Speech compresses about 2 times, and a corpus of digital silence perhaps 50.
+# These limits stop decompression bombs. Speech compresses about 2 times, and a corpus of digital
+# silence perhaps 50.
 MAX_EXPANSION = 200
 EXPANSION_ALLOWANCE_BYTES = 256_000_000
 MAX_MEMBERS = 20_000_000
@@ -33,7 +37,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     EOFError,
     zlib.error,
     gzip.BadGzipFile,
@@ -43,24 +47,28 @@ _DAMAGE = (
 )
 
 
-def open_archive(path: Path, scratch: Path) -> Tree | None:
-    """None if the file is no archive. The tables of a compressed tar wait in `scratch`."""
+def open_archive(path: Path, scratch: Path) -> FileTree | None:
+    """Open a zip or tar file, or return None for any other file.
+
+    The tables of a compressed tar are copied to a temporary file in the folder `scratch`.
+    """
     with path.open("rb") as file:
         head = file.read(512)
     decompress = next((d for magic, d in _DECOMPRESSORS.items() if head.startswith(magic)), None)
-    with _intact(path):
+    with _reporting_damage(path):
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            return _Zip(path)
+            return _ZipTree(path)
         if decompress or head[257:262] == b"ustar" or path.suffix == ".tar":
-            return _Tar(path, decompress, scratch)
+            return _TarTree(path, decompress, scratch)
     return None
 
 
 @contextmanager
-def _intact(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
+    """Turn a decompressor's errors into a UserError. Errors of the file system pass through."""
     try:
         yield
-    except (*_DAMAGE, OSError) as error:
+    except (*_DAMAGE_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise
         raise UserError(
@@ -69,17 +77,18 @@ def _intact(path: Path) -> Iterator[None]:
         ) from error
 
 
-class _Archive(Tree):
+class _ArchiveTree(FileTree):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._sizes: dict[str, int] = {}
         self._folders: dict[str, Children] = {"/": Children([], [])}
-        self._room = MAX_EXPANSION * path.stat().st_size + EXPANSION_ALLOWANCE_BYTES
+        self._bytes_allowed = MAX_EXPANSION * path.stat().st_size + EXPANSION_ALLOWANCE_BYTES
 
     def _add(self, member: str, byte_count: int) -> str:
-        name = _rooted(member)
-        self._room -= byte_count
-        if self._room < 0 or len(self._sizes) >= MAX_MEMBERS or name.count("/") > 100:
+        """Record a member, check the expansion limits, and return its absolute name."""
+        name = _absolute_name(member)
+        self._bytes_allowed -= byte_count
+        if self._bytes_allowed < 0 or len(self._sizes) >= MAX_MEMBERS or name.count("/") > 100:
             raise UserError(
                 f"{self.path} expands to more than {MAX_EXPANSION} times its size, "
                 f"{MAX_MEMBERS:,} files or 100 levels, at {member[:200]} ({size(byte_count)}). "
@@ -101,11 +110,11 @@ class _Archive(Tree):
     def _list(self, folder: str) -> Children:
         return self._folders.get(folder, Children([], []))
 
-    def facts(self, name: str) -> Facts | None:
-        return Facts(self._sizes[name]) if name in self._sizes else None
+    def stat(self, name: str) -> FileStat | None:
+        return FileStat(self._sizes[name]) if name in self._sizes else None
 
 
-class _Zip(_Archive):
+class _ZipTree(_ArchiveTree):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._zip = zipfile.ZipFile(path)
@@ -117,14 +126,14 @@ class _Zip(_Archive):
 
     def open(self, name: str) -> IO[bytes]:
         try:
-            with _intact(self.path):
+            with _reporting_damage(self.path):
                 member = self._members[name]
                 if member.file_size > EXPANSION_ALLOWANCE_BYTES:
                     return self._zip.open(member)
                 return io.BytesIO(self._zip.read(member))
         except (RuntimeError, NotImplementedError) as error:
             raise UserError(
-                f"{self.place(name)} is encrypted, or compressed in a way that Python cannot "
+                f"{self.describe(name)} is encrypted, or compressed in a way that Python cannot "
                 "read. Unpack the archive and name the folder."
             ) from error
 
@@ -132,7 +141,7 @@ class _Zip(_Archive):
         self._zip.close()
 
 
-class _Member(tarfile.TarInfo):
+class _BoundedTarInfo(tarfile.TarInfo):
     def _proc_member(self, tar: tarfile.TarFile) -> Any:
         # tarfile reads a long name or a PAX header into memory, whatever size it claims.
         if self.type not in tarfile.REGULAR_TYPES and self.size > _MAX_HEADER_BYTES:
@@ -140,8 +149,12 @@ class _Member(tarfile.TarInfo):
         return super()._proc_member(tar)  # type: ignore[misc]
 
 
-class _Tar(_Archive):
-    """One pass notes every member. If the tar is compressed, it also sets the tables aside."""
+class _TarTree(_ArchiveTree):
+    """A tar, indexed in one pass.
+
+    A compressed tar cannot be read at random, so that pass also copies its tables to a temporary
+    file.
+    """
 
     def __init__(
         self, path: Path, decompress: Callable[[IO[bytes]], Any] | None, scratch: Path
@@ -151,8 +164,10 @@ class _Tar(_Archive):
         self._file: IO[bytes] = (
             tempfile.TemporaryFile(dir=scratch) if decompress else path.open("rb")  # noqa: SIM115
         )
-        self._offsets: dict[str, int] = {}  # In the archive's own order, for `stream`.
-        self._readable: dict[str, int] = {} if decompress else self._offsets
+        # Where each member's data starts in the uncompressed tar, for `stream`.
+        self._offsets: dict[str, int] = {}
+        # Where members start in `_file`, for those that can be read directly.
+        self._direct_offsets: dict[str, int] = {} if decompress else self._offsets
         try:
             self._index()
         except BaseException:
@@ -167,62 +182,72 @@ class _Tar(_Archive):
                 f"Listing {self.path.name}", self.path.stat().st_size // 10**6, "MB"
             ) as bar,
         ):
-            plain = self._decompress(raw) if self._decompress else raw
-            tar = tarfile.TarFile(fileobj=plain, tarinfo=_Member, errors="backslashreplace")
+            uncompressed = self._decompress(raw) if self._decompress else raw
+            tar = tarfile.TarFile(
+                fileobj=uncompressed, tarinfo=_BoundedTarInfo, errors="backslashreplace"
+            )
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
                 if member.isreg() and not member.issparse():
                     name = self._add(member.name, member.size)
                     self._offsets[name] = member.offset_data
-                    if self._decompress and _is_needed_early(name):
-                        self._readable[name] = self._file.tell()
+                    if self._decompress and _needs_random_access(name):
+                        self._direct_offsets[name] = self._file.tell()
                         shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), self._file)
                 elif member.islnk() or member.issym():
-                    self._link(member)
+                    self._add_link(member)
                 else:
-                    self._room -= member.size
+                    self._bytes_allowed -= member.size
                 bar.advance(raw.tell() // 10**6 - megabytes)
                 megabytes = raw.tell() // 10**6
-            # tarfile takes a cut between two members for the end, which is really two empty blocks.
-            rest = plain.read(_MAX_HEADER_BYTES)
+            # tarfile mistakes a cut between two members for the end of the archive. A whole tar
+            # ends in two empty blocks.
+            rest = uncompressed.read(_MAX_HEADER_BYTES)
             if len(rest) < tarfile.BLOCKSIZE or rest.strip(b"\0"):
                 raise tarfile.ReadError("it does not end as a tar does")
         self._file.flush()
 
-    def _link(self, member: tarfile.TarInfo) -> None:
+    def _add_link(self, member: tarfile.TarInfo) -> None:
         """A link is followed only to an earlier member, never out of the archive."""
         start = posixpath.dirname(member.name) if member.issym() else ""
-        target = _rooted(posixpath.join(start, member.linkname))
+        target = _absolute_name(posixpath.join(start, member.linkname))
         if target in self._offsets:
             name = self._add(member.name, self._sizes[target])
-            for offsets in (self._offsets, self._readable):
+            for offsets in (self._offsets, self._direct_offsets):
                 if target in offsets:
                     offsets[name] = offsets[target]
 
     def open(self, name: str) -> IO[bytes]:
-        if name not in self._readable:
+        if name not in self._direct_offsets:
             return io.BytesIO(next(self.stream([name]))[1])
-        return io.BufferedReader(_Span(self._file, self._readable[name], self._sizes[name]))
+        return io.BufferedReader(
+            _FileSlice(self._file, self._direct_offsets[name], self._sizes[name])
+        )
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
-        with _intact(self.path), self.path.open("rb") as raw:
-            plain = self._decompress(raw) if self._decompress else raw
+        with _reporting_damage(self.path), self.path.open("rb") as raw:
+            uncompressed = self._decompress(raw) if self._decompress else raw
             offset, data = -1, b""
             for name in sorted(names, key=self._offsets.__getitem__):
                 if self._offsets[name] != offset:
-                    offset = plain.seek(self._offsets[name])
-                    data = plain.read(self._sizes[name])
+                    offset = uncompressed.seek(self._offsets[name])
+                    data = uncompressed.read(self._sizes[name])
                 yield name, data
 
     def close(self) -> None:
         self._file.close()
 
 
-class _Span(io.RawIOBase):
-    """A part of a file. Several may be read at once, from any thread."""
+class _FileSlice(io.RawIOBase):
+    """A byte range of a file. Several slices of one file may be read at once, from any thread."""
 
     def __init__(self, file: IO[bytes], start: int, length: int) -> None:
-        self._descriptor, self._start, self._length, self._at = file.fileno(), start, length, 0
+        self._descriptor, self._start, self._length, self._position = (
+            file.fileno(),
+            start,
+            length,
+            0,
+        )
 
     def readable(self) -> bool:
         return True
@@ -231,30 +256,30 @@ class _Span(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max((0, self._at, self._length)[whence] + offset, 0)
-        return self._at
+        self._position = max((0, self._position, self._length)[whence] + offset, 0)
+        return self._position
 
     def readall(self) -> bytes:
-        return self._take(self._length)
+        return self._read(self._length)
 
     def readinto(self, buffer: Any) -> int:
-        data = self._take(len(buffer))
+        data = self._read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
-    def _take(self, count: int) -> bytes:
-        count = max(min(count, self._length - self._at), 0)
-        data = os.pread(self._descriptor, count, self._start + self._at)
-        self._at += len(data)
+    def _read(self, count: int) -> bytes:
+        count = max(min(count, self._length - self._position), 0)
+        data = os.pread(self._descriptor, count, self._start + self._position)
+        self._position += len(data)
         return data
 
 
-def _rooted(member: str) -> str:
+def _absolute_name(member: str) -> str:
     return posixpath.normpath("/" + member.replace("\\", "/").lstrip("/"))
 
 
-def _is_needed_early(name: str) -> bool:
-    """Tables, and the few noise files, which would otherwise cost a pass of their own."""
+def _needs_random_access(name: str) -> bool:
+    """True for tables, and for the few noise files, which would otherwise need another pass."""
     if f"/{NOISE_FOLDER}/" in name:
         return True
     base = posixpath.basename(name).lower()
@@ -262,7 +287,7 @@ def _is_needed_early(name: str) -> bool:
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 names without saying so."""
+    """The member's name. macOS and Linux write UTF-8 names without setting the UTF-8 flag."""
     try:
         return (
             member.filename

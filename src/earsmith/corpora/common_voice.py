@@ -1,4 +1,4 @@
-"""Mozilla Common Voice, from release 1 on. Columns are read by their titles."""
+"""Mozilla Common Voice, from release 1 on. Columns are found by title, since their order varies."""
 
 import posixpath
 import re
@@ -7,45 +7,45 @@ from itertools import chain
 
 from earsmith.corpora.manifests import utterances_of
 from earsmith.corpora.tables import Table, open_table
-from earsmith.corpora.trees import Tree
+from earsmith.corpora.trees import FileTree
 from earsmith.corpora.utterance import SPLITS, Corpus
 from earsmith.errors import UserError
 
 
-def read(tree: Tree, folder: str) -> Corpus | None:
+def read(tree: FileTree, folder: str) -> Corpus | None:
     children = tree.children(folder)
     files = {name.lower(): posixpath.join(folder, name) for name in children.files}
-    first_release = "cv-valid-train.csv" in files
-    if not first_release and "clips" not in map(str.lower, children.folders):
+    is_release_1 = "cv-valid-train.csv" in files
+    if not is_release_1 and "clips" not in map(str.lower, children.folders):
         return None
     tables: dict[str, Table] = {}
-    for part in (*SPLITS, "validated"):
-        name = files.get(f"cv-valid-{part}.csv" if first_release else f"{part}.tsv")
+    for split in (*SPLITS, "validated"):
+        name = files.get(f"cv-valid-{split}.csv" if is_release_1 else f"{split}.tsv")
         if name and (table := open_table(tree, name)):
-            tables[part] = table
-        elif name and (facts := tree.facts(name)) and facts.size:
+            tables[split] = table
+        elif name and (stat := tree.stat(name)) and stat.size:
             raise UserError(
-                f"{tree.place(name)} has no path and sentence columns. Restore its first line."
+                f"{tree.describe(name)} has no path and sentence columns. Restore its first line."
             )
     validated = tables.pop("validated", None)
     if not tables and not validated:
         return None
-    everything = utterances_of(validated, None) if validated else ()
-    named = re.search(
+    all_validated = utterances_of(validated, None) if validated else ()
+    release_match = re.search(
         r"cv-corpus-(\d+(?:\.\d+)?(?:-delta)?(?:-\d{4}-\d\d-\d\d)?)", f"{folder} {tree.path}"
     )
-    release = "1" if first_release else named[1] if named else None
-    corpus = Corpus("Common Voice", everything, release=release, licence="CC0-1.0")
-    # The smallest languages ship train.tsv, dev.tsv and test.tsv with nothing but titles.
+    release = "1" if is_release_1 else release_match[1] if release_match else None
+    corpus = Corpus("Common Voice", all_validated, release=release, licence="CC0-1.0")
+    # In the smallest languages, train.tsv, dev.tsv and test.tsv hold only their header line.
     if not any(any(True for _ in table) for table in tables.values()):
         return replace(corpus, language=_language(folder))
-    official = chain.from_iterable(utterances_of(table, part) for part, table in tables.items())
-    language = "en" if first_release else _language(folder)
-    return replace(corpus, utterances=official, language=language, spare=everything)
+    official = chain.from_iterable(utterances_of(table, split) for split, table in tables.items())
+    language = "en" if is_release_1 else _language(folder)
+    return replace(corpus, utterances=official, language=language, extra_train=all_validated)
 
 
 def _language(folder: str) -> str | None:
-    """Before release 5 there was no locale column, and only the folder's name tells."""
+    """The language that the folder is named for. Releases before 5 have no locale column."""
     name = posixpath.basename(folder)
     first = name.partition("-")[0]
     return name if len(first) == 2 and first.isalpha() and first != "cv" else None

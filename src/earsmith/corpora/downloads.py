@@ -1,4 +1,4 @@
-"""Fetching a public corpus's archive: resumable, checksummed, and only if it fits the disk."""
+"""Downloading a public corpus's archive, with resumption, a checksum and a check for disk space."""
 
 import hashlib
 import http.client
@@ -7,7 +7,7 @@ import shutil
 import time
 import urllib.error
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -22,12 +22,14 @@ _BLOCK_BYTES = 1 << 18
 
 @dataclass(frozen=True)
 class Archive:
+    """A corpus archive on a server."""
+
     folder_url: str
     name: str
     checksum: str
-    """As its publisher gives it: `md5:...` or `sha256:...`. Empty for a user's own link."""
+    """The publisher's checksum, as `md5:...` or `sha256:...`. Empty for a user's own link."""
     query: str = ""
-    """A signed link's token, which must reach no log."""
+    """The URL's query string. It may hold a signed link's token, so it must never be logged."""
 
 
 _SPEECH_COMMANDS = "https://storage.googleapis.com/download.tensorflow.org/data"
@@ -63,7 +65,10 @@ ARCHIVES = {
 
 
 def archive_named(data: str, *, even_if_here: bool = False) -> Archive | None:
-    """What to fetch for a `train` whose DATA is a link, or the name of a public corpus."""
+    """The archive that `train`'s DATA stands for, if that is a link or a public corpus's name.
+
+    A local path of the same name takes precedence, unless `even_if_here` is set.
+    """
     if data.startswith(("http://", "https://")):
         address, mark, query = data.partition("?")
         folder_url, _, name = address.rpartition("/")
@@ -73,7 +78,25 @@ def archive_named(data: str, *, even_if_here: bool = False) -> Archive | None:
     return ARCHIVES.get(data) if even_if_here or not Path(data).exists() else None
 
 
+def public_archive(name: str, mirror: str | None) -> Archive:
+    """The archive that `earsmith download NAME` fetches, from `mirror` if one is given."""
+    key = name.lower().replace("_", "-").replace("/", "-")
+    if key.replace("-", "").startswith(("commonvoice", "cv")):
+        raise UserError(
+            "Common Voice asks each user to accept its terms, so it cannot be fetched for you. "
+            "Get your language's archive through https://commonvoice.mozilla.org/datasets and, "
+            "without unpacking it, run: earsmith prepare ARCHIVE.tar.gz -o STORE"
+        )
+    archive = ARCHIVES.get(key) or ARCHIVES.get(f"librispeech-{key}")
+    if archive is None:
+        raise UserError(f"There is no corpus named {name}. Choose from: {', '.join(ARCHIVES)}.")
+    if mirror and not mirror.startswith(("http://", "https://")):
+        raise UserError("--mirror must be an address that begins with http:// or https://.")
+    return replace(archive, folder_url=mirror or archive.folder_url)
+
+
 def fetch_into(archive: Archive, folder: Path) -> Path:
+    """Download the archive into `folder` unless it is there already, and return its path."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with locked(folder, f".{archive.name}.claim"):
@@ -85,17 +108,18 @@ def fetch_into(archive: Archive, folder: Path) -> Path:
 def _fetch(archive: Archive, folder: Path) -> Path:
     target, partial = folder / archive.name, folder / f"{archive.name}.part"
     if target.exists():
-        if not _matches(target, archive.checksum):
+        if not _has_checksum(target, archive.checksum):
             raise UserError(f"{target} exists, and has the wrong checksum. Move or delete it.")
         note(f"{target} is already there.")
         return target
     url, failures = f"{archive.folder_url.rstrip('/')}/{archive.name}{archive.query}", 0
-    server = urlsplit(url).hostname  # A mirror's address may hold a token.
+    # Messages name only the host, because a mirror's URL may hold a token.
+    server = urlsplit(url).hostname
     note(f"Fetching {archive.name} from {server} into {folder}")
     while True:
-        before = _size_of(partial)
+        bytes_before = _bytes_on_disk(partial)
         try:
-            _continue(url, partial)
+            _download_rest(url, partial)
             break
         except (
             urllib.error.URLError,
@@ -103,16 +127,17 @@ def _fetch(archive: Archive, folder: Path) -> Path:
             ConnectionError,
             TimeoutError,
         ) as error:
-            failures = 0 if _size_of(partial) > before else failures + 1
+            failures = 0 if _bytes_on_disk(partial) > bytes_before else failures + 1
             refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
             if refused or failures >= TRIES_WITHOUT_PROGRESS:
-                cause = getattr(error, "reason", type(error).__name__)  # Others may quote the link.
+                # The full text of an error may quote the URL, and so its token.
+                cause = getattr(error, "reason", type(error).__name__)
                 raise UserError(
                     f"{archive.name} cannot be fetched from {server} ({cause}). Run the same "
                     "command to continue, or name another server with --mirror."
                 ) from None
             time.sleep(failures / 2)
-    if not _matches(partial, archive.checksum):
+    if not _has_checksum(partial, archive.checksum):
         partial.unlink()
         raise UserError(
             f"{archive.name} from {server} has the wrong checksum, and was deleted. Run the same "
@@ -121,42 +146,45 @@ def _fetch(archive: Archive, folder: Path) -> Path:
     return partial.replace(target)
 
 
-def _continue(url: str, partial: Path) -> None:
-    have = _size_of(partial)
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+def _download_rest(url: str, partial: Path) -> None:
+    """Append the missing bytes to `partial`, or start again if the server ignores the range."""
+    bytes_present = _bytes_on_disk(partial)
+    request = urllib.request.Request(
+        url, headers={"Range": f"bytes={bytes_present}-"} if bytes_present else {}
+    )
     try:
         response = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
     except urllib.error.HTTPError as error:
         if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # It is whole, or the checksum will say otherwise.
+            return  # The file is already whole. If it is not, its checksum will fail.
         raise
     with response:
-        continues = re.match(rf"bytes {have}-", response.headers.get("Content-Range", ""))
-        left = int(response.headers.get("Content-Length") or 0)
-        free = shutil.disk_usage(partial.parent).free + (0 if continues else have)
-        if left > free:
+        is_resumed = re.match(rf"bytes {bytes_present}-", response.headers.get("Content-Range", ""))
+        bytes_expected = int(response.headers.get("Content-Length") or 0)
+        bytes_free = shutil.disk_usage(partial.parent).free + (0 if is_resumed else bytes_present)
+        if bytes_expected > bytes_free:
             raise UserError(
-                f"{partial.stem} needs {size(left)} more, and {partial.parent} has {size(free)} "
-                "free. Free some space, or name a folder on another disk."
+                f"{partial.stem} needs {size(bytes_expected)} more, and {partial.parent} has "
+                f"{size(bytes_free)} free. Free some space, or name a folder on another disk."
             )
         with (
-            partial.open("ab" if continues else "wb") as file,
-            ProgressBar(partial.stem, left // 10**6, "MB") as bar,
+            partial.open("ab" if is_resumed else "wb") as file,
+            ProgressBar(partial.stem, bytes_expected // 10**6, "MB") as bar,
         ):
-            taken = 0
+            bytes_received = 0
             while block := response.read1(_BLOCK_BYTES):
                 file.write(block)
-                bar.advance((taken + len(block)) // 10**6 - taken // 10**6)
-                taken += len(block)
-        if taken < left:
+                bar.advance((bytes_received + len(block)) // 10**6 - bytes_received // 10**6)
+                bytes_received += len(block)
+        if bytes_received < bytes_expected:
             raise ConnectionError("the connection was closed early")
 
 
-def _size_of(path: Path) -> int:
+def _bytes_on_disk(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def _matches(path: Path, checksum: str) -> bool:
+def _has_checksum(path: Path, checksum: str) -> bool:
     if not checksum:
         return True
     algorithm, _, expected = checksum.partition(":")

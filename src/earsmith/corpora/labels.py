@@ -1,75 +1,77 @@
-"""A folder a label: Speech Commands with its lists, LABEL/clip, or SPLIT/LABEL/clip."""
+"""Corpora with one folder per label: LABEL/clip, SPLIT/LABEL/clip, and Speech Commands."""
 
 import posixpath
 import re
 from collections.abc import Iterator
 from itertools import islice
 
-from earsmith.corpora.lines import read_lines
-from earsmith.corpora.trees import Tree, is_audio
+from earsmith.corpora.text_files import read_lines
+from earsmith.corpora.trees import FileTree, is_audio
 from earsmith.corpora.utterance import Corpus, Utterance, split_of_folder
 
 NOISE_FOLDER = "_background_noise_"
-_LISTS = {"validation_list.txt": "dev", "testing_list.txt": "test"}
+_SPLIT_LISTS = {"validation_list.txt": "dev", "testing_list.txt": "test"}
 
 
-def read_speech_commands(tree: Tree, root: str) -> Corpus | None:
-    return read(tree, root) if _LISTS.keys() & set(tree.children(root).files) else None
+def read_speech_commands(tree: FileTree, root: str) -> Corpus | None:
+    return read(tree, root) if _SPLIT_LISTS.keys() & set(tree.children(root).files) else None
 
 
-def read(tree: Tree, root: str) -> Corpus | None:
+def read(tree: FileTree, root: str) -> Corpus | None:
     children = tree.children(root)
     names = [name for name in children.folders if name != NOISE_FOLDER]
-    tops: list[tuple[str, str | None]] = [(root, None)]
+    split_folders: list[tuple[str, str | None]] = [(root, None)]
     if names and all(map(split_of_folder, names)):
-        tops = [(posixpath.join(root, name), split_of_folder(name)) for name in names]
-    folders = [
-        (posixpath.join(top, name), split)
-        for top, split in tops
-        for name in tree.children(top).folders
+        split_folders = [(posixpath.join(root, name), split_of_folder(name)) for name in names]
+    label_folders = [
+        (posixpath.join(split_folder, name), split)
+        for split_folder, split in split_folders
+        for name in tree.children(split_folder).folders
         if name != NOISE_FOLDER
     ]
-    filled = (folder for folder, _ in folders if any(map(is_audio, tree.children(folder).files)))
-    if len(list(islice(filled, 2))) < 2:
+    with_audio = (
+        folder for folder, _ in label_folders if any(map(is_audio, tree.children(folder).files))
+    )
+    if len(list(islice(with_audio, 2))) < 2:
         return None
     noise = posixpath.join(root, NOISE_FOLDER)
-    is_public = bool(_LISTS.keys() & set(children.files))
-    named = re.search(r"speech_commands_v(\d+\.\d+)", f"{root} {tree.path}")
+    is_speech_commands = bool(_SPLIT_LISTS.keys() & set(children.files))
+    release_match = re.search(r"speech_commands_v(\d+\.\d+)", f"{root} {tree.path}")
     return Corpus(
-        "Speech Commands" if is_public else "a folder a label",
-        _utterances(tree, root, folders),
+        "Speech Commands" if is_speech_commands else "a folder a label",
+        _utterances(tree, root, label_folders),
         "classification",
         noise=[
             posixpath.join(noise, name) for name in tree.children(noise).files if is_audio(name)
         ],
-        release=named[1] if named else None,
-        licence="CC-BY-4.0" if is_public else None,
+        release=release_match[1] if release_match else None,
+        licence="CC-BY-4.0" if is_speech_commands else None,
     )
 
 
 def _utterances(
-    tree: Tree, root: str, folders: list[tuple[str, str | None]]
+    tree: FileTree, root: str, label_folders: list[tuple[str, str | None]]
 ) -> Iterator[Utterance]:
-    listed = {
-        _key(line): split
-        for name, split in _LISTS.items()
-        if tree.facts(posixpath.join(root, name))
+    listed_splits = {
+        _list_key(line): split
+        for name, split in _SPLIT_LISTS.items()
+        if tree.stat(posixpath.join(root, name))
         for _, line in read_lines(tree, posixpath.join(root, name))
     }
-    for top, split in folders:
-        for folder, files in tree.walk(top):
+    for label_folder, split in label_folders:
+        for folder, files in tree.walk(label_folder):
             for name in filter(is_audio, files):
                 audio = posixpath.join(folder, name)
                 path = posixpath.relpath(audio, root)
                 yield Utterance(
                     path=path,
                     audio=audio,
-                    text=posixpath.basename(top),
-                    split=listed.get(_key(path), "train") if listed else split,
+                    text=posixpath.basename(label_folder),
+                    split=listed_splits.get(_list_key(path), "train") if listed_splits else split,
                     speaker=name.partition("_nohash_")[0] if "_nohash_" in name else "",
                 )
 
 
-def _key(path: str) -> str:
-    """A clip stays on its list when it is saved in another format."""
+def _list_key(path: str) -> str:
+    """The path without its suffix, so that a clip still matches its list after conversion."""
     return posixpath.normpath(path.strip().strip('"').replace("\\", "/")).lower().rpartition(".")[0]

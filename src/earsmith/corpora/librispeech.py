@@ -3,26 +3,28 @@
 import posixpath
 from collections.abc import Iterator
 
-from earsmith.corpora.lines import read_lines
-from earsmith.corpora.trees import Tree
+from earsmith.corpora.text_files import read_lines
+from earsmith.corpora.trees import FileTree
 from earsmith.corpora.utterance import Corpus, Utterance, split_of_folder
 
 
-def read(tree: Tree, folder: str) -> Corpus | None:
+def read(tree: FileTree, folder: str) -> Corpus | None:
     if not _has_transcripts(tree, folder, 3):
         return None
     return Corpus("LibriSpeech", _utterances(tree, folder), language="en", licence="CC-BY-4.0")
 
 
-def _has_transcripts(tree: Tree, folder: str, depth: int) -> bool:
+def _has_transcripts(tree: FileTree, folder: str, depth: int) -> bool:
     folders, files = tree.children(folder)
     if any(name.lower().endswith(".trans.txt") for name in files):
         return True
-    likely = [name for name in folders if name.isdigit() or depth == 3][:8] if depth else []
-    return any(_has_transcripts(tree, posixpath.join(folder, name), depth - 1) for name in likely)
+    candidates = [name for name in folders if name.isdigit() or depth == 3][:8] if depth else []
+    return any(
+        _has_transcripts(tree, posixpath.join(folder, name), depth - 1) for name in candidates
+    )
 
 
-def _utterances(tree: Tree, root: str) -> Iterator[Utterance]:
+def _utterances(tree: FileTree, root: str) -> Iterator[Utterance]:
     for folder, files in tree.walk(root, 3):
         subset = posixpath.dirname(posixpath.dirname(folder))
         for name in files:

@@ -6,64 +6,73 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from earsmith.corpora.trees import Tree
+from earsmith.corpora.trees import FileTree
 
 PROBED_PATHS = 40
 _AUDIO_FOLDERS = ("clips", "audio", "wavs", "wav", "data")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
-class Locator:
-    """Works out from a few paths where they all start from.
+class AudioLocator:
+    """Resolves a table's paths by one rule, which it infers from a sample of them.
 
-    One rule then serves the whole table. Trying every place for every row would let a missing clip
-    be taken for another of the same name.
+    Trying every base folder for every row would let a missing clip be mistaken for another clip of
+    the same name. Absolute and relative paths get a rule each.
     """
 
-    def __init__(self, tree: Tree, table: str, some_paths: Iterable[str]) -> None:
+    def __init__(self, tree: FileTree, table: str, sample_paths: Iterable[str]) -> None:
         self._tree = tree
         folder = posixpath.dirname(table)
-        above = posixpath.dirname(folder)
-        below = [*_AUDIO_FOLDERS, posixpath.basename(table).rpartition(".")[0]]
-        self._starts = [folder, *(posixpath.join(folder, name) for name in below)]
-        self._starts += [above, posixpath.dirname(above)]
+        parent = posixpath.dirname(folder)
+        subfolders = [*_AUDIO_FOLDERS, posixpath.basename(table).rpartition(".")[0]]
+        self._base_folders = [folder, *(posixpath.join(folder, name) for name in subfolders)]
+        self._base_folders += [parent, posixpath.dirname(parent)]
         if tree.local_path(table):
-            self._starts.append(str(Path.cwd()))
-        self._some = [_slashed(path) for path in some_paths if path]
+            self._base_folders.append(str(Path.cwd()))
+        self._sample_paths = [_posix_path(path) for path in sample_paths if path]
         self._rules: dict[bool, tuple[str, int]] = {}
 
     def __call__(self, path: str) -> str | None:
-        path = _slashed(path)
-        absolute = bool(_ABSOLUTE.match(path))
-        if absolute and self._tree.facts(path):
+        """The file's name in the tree, or None if it is missing."""
+        path = _posix_path(path)
+        is_absolute = bool(_ABSOLUTE.match(path))
+        if is_absolute and self._tree.stat(path):
             return path
-        if absolute not in self._rules:
-            alike = [some for some in self._some if bool(_ABSOLUTE.match(some)) == absolute]
-            if not (rule := self._best_rule([*alike, path], absolute)):
-                self._some = [some for some in self._some if some not in alike]
+        if is_absolute not in self._rules:
+            same_kind = [
+                sample
+                for sample in self._sample_paths
+                if bool(_ABSOLUTE.match(sample)) == is_absolute
+            ]
+            if not (rule := self._best_rule([*same_kind, path], is_absolute)):
+                self._sample_paths = [
+                    sample for sample in self._sample_paths if sample not in same_kind
+                ]
                 return None
-            self._rules[absolute] = rule
-        return self._apply(path, *self._rules[absolute])
+            self._rules[is_absolute] = rule
+        return self._apply(path, *self._rules[is_absolute])
 
-    def _best_rule(self, paths: list[str], absolute: bool) -> tuple[str, int] | None:
-        """Where to start, and how many leading folders of a path to drop."""
-        best, most = None, 0
+    def _best_rule(self, paths: list[str], is_absolute: bool) -> tuple[str, int] | None:
+        """The base folder, and the number of leading folders to drop, that find most paths."""
+        best, most_found = None, 0
         depth = max(path.count("/") for path in paths)
-        for dropped in range(min(depth, 16) + 1 if absolute else 1):
-            for start in self._starts if dropped or not absolute else ["/"]:
-                found = sum(bool(self._apply(path, start, dropped)) for path in paths)
-                if found > most:
-                    best, most = (start, dropped), found
+        for dropped in range(min(depth, 16) + 1 if is_absolute else 1):
+            for base_folder in self._base_folders if dropped or not is_absolute else ["/"]:
+                found = sum(bool(self._apply(path, base_folder, dropped)) for path in paths)
+                if found > most_found:
+                    best, most_found = (base_folder, dropped), found
                 if 2 * found > len(paths):
                     return best
         return best
 
-    def _apply(self, path: str, start: str, dropped: int) -> str | None:
+    def _apply(self, path: str, base_folder: str, dropped: int) -> str | None:
         rest = path.split("/", dropped)[-1] if dropped else path
-        return self._tree.find(posixpath.normpath(posixpath.join(start, rest))) if rest else None
+        return (
+            self._tree.find(posixpath.normpath(posixpath.join(base_folder, rest))) if rest else None
+        )
 
 
-def _slashed(path: str) -> str:
+def _posix_path(path: str) -> str:
     if path.startswith("file://"):
         path = unquote(path.removeprefix("file://"))
     return path.replace("\\", "/")

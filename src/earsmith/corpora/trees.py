@@ -1,6 +1,6 @@
-"""A corpus's files, whether they lie in a folder or in an archive.
+"""One interface to a corpus's files, whether they are in a folder or in an archive.
 
-Names are absolute POSIX paths. In an archive, `/` is the archive itself.
+File names are absolute POSIX paths. In an archive, `/` is the archive's root.
 """
 
 import os
@@ -20,7 +20,7 @@ AUDIO_SUFFIXES = tuple(
     f".{suffix}"
     for suffix in "wav flac mp3 ogg oga opus sph m4a mp4 webm aac aif aiff au wma amr caf".split()  # noqa: SIM905
 )
-_CLUTTER = re.compile(r"\.|~\$|__MACOSX$|__pycache__$|Thumbs\.db$")
+_JUNK_NAME = re.compile(r"\.|~\$|__MACOSX$|__pycache__$|Thumbs\.db$")
 
 
 class Children(NamedTuple):
@@ -28,26 +28,28 @@ class Children(NamedTuple):
     files: list[str]
 
 
-class Facts(NamedTuple):
+class FileStat(NamedTuple):
     size: int
     modified_ns: int = 0
 
 
-class Tree(ABC):
+class FileTree(ABC):
+    """Read-only access to the files of a folder or an archive."""
+
     seekable = True
-    """False for a compressed tar, whose members are only reached in their own order."""
+    """False for a compressed tar, whose members are only read efficiently in archive order."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.children = lru_cache(maxsize=256)(self._children)
-        self._loose_names = lru_cache(maxsize=256)(self._index_loosely)
+        self._loose_index = lru_cache(maxsize=256)(self._build_loose_index)
 
     @abstractmethod
     def _list(self, folder: str) -> Children: ...
 
     @abstractmethod
-    def facts(self, name: str) -> Facts | None:
-        """None unless `name` is a regular file."""
+    def stat(self, name: str) -> FileStat | None:
+        """The file's size in bytes and modification time, or None if it is not a regular file."""
 
     @abstractmethod
     def open(self, name: str) -> IO[bytes]: ...
@@ -55,11 +57,12 @@ class Tree(ABC):
     def close(self) -> None:  # noqa: B027
         """Release the archive, if there is one."""
 
-    def place(self, name: str) -> str:
-        """The name as a message gives it."""
+    def describe(self, name: str) -> str:
+        """The file's name as it should appear in a message."""
         return f"{self.path}:{name[1:]}".removesuffix(":")
 
     def local_path(self, name: str) -> Path | None:
+        """The file's path on disk, or None if it is inside an archive."""
         return None
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
@@ -69,12 +72,13 @@ class Tree(ABC):
                 yield name, file.read()
 
     def _children(self, folder: str) -> Children:
-        """Sorted, and without what operating systems and editors leave lying about."""
+        """A folder's entries, sorted, without hidden files or the junk of systems and editors."""
         return Children(
-            *(sorted(n for n in names if not _CLUTTER.match(n)) for names in self._list(folder))
+            *(sorted(n for n in names if not _JUNK_NAME.match(n)) for names in self._list(folder))
         )
 
     def walk(self, folder: str, depth: int = 8) -> Iterator[tuple[str, list[str]]]:
+        """Yield each folder with the names of its files, down to `depth` levels."""
         folders, files = self.children(folder)
         yield folder, files
         for child in folders if depth else ():
@@ -82,7 +86,7 @@ class Tree(ABC):
 
     def find(self, name: str) -> str | None:
         """The file of that name, or the only one that differs in case, Unicode form or suffix."""
-        if self.facts(name):
+        if self.stat(name):
             return name
         return self._find_loosely(name, is_file=True)
 
@@ -90,16 +94,17 @@ class Tree(ABC):
         folder, base = posixpath.split(name)
         if not base:
             return name
-        if not self._loose_names(folder):
+        if not self._loose_index(folder):
             folder = self._find_loosely(folder, is_file=False) or folder
-        found = self._loose_names(folder).get((is_file, _loose(base)))
+        found = self._loose_index(folder).get((is_file, _loose_key(base)))
         return posixpath.join(folder, found) if found else None
 
-    def _index_loosely(self, folder: str) -> dict[tuple[bool, str], str | None]:
+    def _build_loose_index(self, folder: str) -> dict[tuple[bool, str], str | None]:
+        """Map (is_file, loose key) to an entry's name, or to None if several entries match."""
         index: dict[tuple[bool, str], str | None] = {}
         for is_file, names in zip((False, True), self.children(folder), strict=True):
             for name in names:
-                keys = [_loose(name)]
+                keys = [_loose_key(name)]
                 if is_file and is_audio(name):
                     keys.append(keys[0].rpartition(".")[0])
                 for key in keys:
@@ -107,7 +112,9 @@ class Tree(ABC):
         return index
 
 
-class Folder(Tree):
+class Folder(FileTree):
+    """The file system itself. Names may lie outside `path`, the corpus that the user named."""
+
     def _list(self, folder: str) -> Children:
         children = Children([], [])
         try:
@@ -115,24 +122,25 @@ class Folder(Tree):
                 for entry in entries:
                     if not entry.is_dir():
                         children.files.append(entry.name)
-                    elif not self.facts(f"{entry.path}/{LOCK_FILE}"):  # A store or a run of ours.
+                    # A folder with a lock file is a store or a run, and not part of the corpus.
+                    elif not self.stat(f"{entry.path}/{LOCK_FILE}"):
                         children.folders.append(entry.name)
         except (OSError, ValueError):
             if folder == os.path.abspath(self.path):  # noqa: PTH100
                 raise
         return children
 
-    def facts(self, name: str) -> Facts | None:
+    def stat(self, name: str) -> FileStat | None:
         try:
             found = os.stat(name)  # noqa: PTH116 (pathlib is five times as slow)
         except (OSError, ValueError):
             return None
-        return Facts(found.st_size, found.st_mtime_ns) if S_ISREG(found.st_mode) else None
+        return FileStat(found.st_size, found.st_mtime_ns) if S_ISREG(found.st_mode) else None
 
     def open(self, name: str) -> IO[bytes]:
         return open(name, "rb")  # noqa: PTH123
 
-    def place(self, name: str) -> str:
+    def describe(self, name: str) -> str:
         relative = os.path.relpath(name)
         return name if self.path.is_absolute() or len(name) < len(relative) else relative
 
@@ -144,5 +152,5 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
 
 
-def _loose(name: str) -> str:
+def _loose_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()

@@ -1,4 +1,4 @@
-"""What every layout yields."""
+"""The records that every layout yields, and the names that splits go by."""
 
 import posixpath
 import re
@@ -14,62 +14,68 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("dev", "development", "val", "validation", "devel"), "dev"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-# Common Voice 1 has cv-valid-train, and Kaldi has eval beside train and dev.
-_WEAKER_WORDS = {"valid": "dev", "eval": "test", "evaluation": "test"}
+# These count only if no word above is present: Common Voice 1 has cv-valid-train, and Kaldi has
+# eval beside train and dev.
+_FALLBACK_SPLIT_WORDS = {"valid": "dev", "eval": "test", "evaluation": "test"}
 
 
 class Utterance(NamedTuple):
+    """One clip as its corpus lists it, before any audio is read."""
+
     path: str
-    """As the corpus spells it."""
+    """The audio's path as the corpus writes it."""
     audio: str | None
-    """The file's name in its tree; None if there is no such file."""
+    """The audio's name in the corpus's file tree, or None if there is no such file."""
     text: str
+    """The raw transcript, or the label."""
     split: str | None = None
     speaker: str = ""
     start: float | None = None
-    """Seconds into the recording; None for a whole file."""
+    """Where a segment starts in the recording, in seconds. None for a whole file."""
     end: float | None = None
-    item: int | None = None
-    """The row, where `audio` is a Parquet file that holds the clip."""
+    parquet_row: int | None = None
+    """The clip's row, if `audio` is a Parquet file with the audio inside it."""
     age: str = ""
     gender: str = ""
     accent: str = ""
     locale: str = ""
     fault: str = ""
-    """Why the row cannot be read, and where it is."""
+    """Why the row cannot be read, with its file and line. Empty for a valid row."""
 
 
 @dataclass(frozen=True)
 class Corpus:
     layout: str
     utterances: Iterable[Utterance]
-    """Lazy: recognising a layout must be quick."""
+    """Read lazily, so that recognising a layout stays quick."""
     task: Task = "transcription"
     language: str | None = None
     noise: Sequence[str] = ()
-    spare: Iterable[Utterance] = ()
-    """Further training clips, which may overlap any split."""
+    """The names of background noise files."""
+    extra_train: Iterable[Utterance] = ()
+    """More training clips, used only with --all-validated. They may overlap any split."""
     release: str | None = None
     licence: str | None = None
-    """Where the layout belongs to one public corpus."""
+    """Known only if the layout belongs to one public corpus."""
 
 
 def split_named(name: str) -> str | None:
     """The split that a file, folder or cell names: `dev-clean`, `an4_train.json`, `TEST`."""
     words = re.findall("[a-z]+", posixpath.basename(name).lower())
-    for table in (_SPLIT_WORDS, _WEAKER_WORDS):
+    for table in (_SPLIT_WORDS, _FALLBACK_SPLIT_WORDS):
         if splits := {table[word] for word in words if word in table}:
-            return next(split for split in SPLITS if split in splits)  # train_dev is for training.
+            # The earliest split wins, so train_dev counts as train.
+            return next(split for split in SPLITS if split in splits)
     return None
 
 
 def split_of_folder(folder: str) -> str | None:
-    """Stricter than `split_named`: `my-test-corpus` is not a test split."""
+    """The split that a folder's first word names, so `my-test-corpus` is not a test split."""
     first = re.match("[a-z]*", posixpath.basename(folder).lower())
-    return (_SPLIT_WORDS | _WEAKER_WORDS).get(first[0]) if first else None
+    return (_SPLIT_WORDS | _FALLBACK_SPLIT_WORDS).get(first[0]) if first else None
 
 
-def split_below(root: str, folder: str) -> str | None:
+def split_in_path(root: str, folder: str) -> str | None:
     """The split named by the first folder on the way down from `root` that names one."""
     parts = posixpath.relpath(folder, root).split("/")
     return next(filter(None, map(split_of_folder, parts)), None)

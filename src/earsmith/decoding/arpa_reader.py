@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from earsmith.compiled import compiled
-from earsmith.corpora.texts import text_blocks
+from earsmith.corpora.text_files import text_blocks
 from earsmith.decoding.ngrams import (
     MAX_NGRAMS,
     ROOT,

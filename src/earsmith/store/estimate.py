@@ -28,7 +28,7 @@ def estimate(listing: Listing, storage: Storage, probed_clips: int = PROBED_CLIP
     seconds = np.nan_to_num(spans).clip(0, 3600)
     stored = seconds * _SEGMENT_BYTES_A_SECOND[storage]
     sizes, sources = listing.array("bytes").astype(np.float64), listing.array("source")
-    embedded = np.array(listing.table["item"].is_valid(), bool)
+    embedded = np.array(listing.table["parquet_row"].is_valid(), bool)
     if embedded.any():  # A row has its share of its Parquet file.
         files = np.array(
             listing.table["audio"].combine_chunks().dictionary_encode().indices.fill_null(0)

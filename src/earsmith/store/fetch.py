@@ -15,7 +15,7 @@ from earsmith.audio.decode import AudioError, TooLongError, resampled, stream_au
 from earsmith.audio.sources import blocks_of_bytes
 from earsmith.console import size
 from earsmith.corpora.parquet import embedded_audio
-from earsmith.corpora.trees import Tree
+from earsmith.corpora.trees import FileTree
 from earsmith.machine.cores import usable_cores
 from earsmith.settings.data import Storage
 from earsmith.store.examine import (
@@ -76,7 +76,7 @@ def _bundles(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
 def _jobs(listing: Listing, rows: NDArray[np.int64], storage: Storage) -> Iterator[_Job]:
     """Dev and test come first, so that a copy in train is known before it is packed."""
     train, sources = listing.within("train"), listing.array("source")
-    embedded = np.array(listing.table["item"].is_valid(), bool)
+    embedded = np.array(listing.table["parquet_row"].is_valid(), bool)
     for in_train in (False, True):
         for number, source in enumerate(listing.sources):
             own = rows[sources[rows] == number]
@@ -90,7 +90,7 @@ def _jobs(listing: Listing, rows: NDArray[np.int64], storage: Storage) -> Iterat
                 )
             inside = own[(train[own] == in_train) & embedded[own]]
             for name, _, wanted in _files(listing, inside, train):
-                items = listing.table["item"].take([one.row for one in wanted]).to_pylist()
+                items = listing.table["parquet_row"].take([one.row for one in wanted]).to_pylist()
                 by_item = dict(zip(items, wanted, strict=True))
                 for item, data in embedded_audio(source.tree, name, set(items)):
                     yield _Job(len(data), partial(examine_file, data, [by_item[item]], storage))
@@ -119,7 +119,7 @@ def _files(
 
 
 def _streamed(
-    tree: Tree, files: Iterable[tuple[str, int, list[Wanted]]], storage: Storage
+    tree: FileTree, files: Iterable[tuple[str, int, list[Wanted]]], storage: Storage
 ) -> Iterator[_Job]:
     wanted_of = {}
     for name, byte_count, wanted in files:
@@ -132,7 +132,7 @@ def _streamed(
 
 
 def _job(
-    tree: Tree,
+    tree: FileTree,
     name: str,
     byte_count: int,
     data: bytes | None,

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from earsmith.console import Status
 from earsmith.corpora.layouts import Source
-from earsmith.corpora.trees import Facts
+from earsmith.corpora.trees import FileStat
 from earsmith.corpora.utterance import Task, Utterance
 from earsmith.errors import UserError
 from earsmith.settings.data import DataSettings
@@ -31,7 +31,7 @@ _SCHEMA = pa.schema(
         "audio": pa.large_binary(),  # A file's name need not be valid Unicode.
         "start": pa.float64(),
         "end": pa.float64(),
-        "item": pa.int64(),
+        "parquet_row": pa.int64(),
         "source": pa.int32(),
         "bytes": pa.int64(),
         "modified_ns": pa.int64(),
@@ -130,14 +130,14 @@ def _table_of(source: Source, number: int, with_spare: bool, status: Status) -> 
     tree, corpus = source.tree, source.corpus
     rows = chain(
         ((utterance, False) for utterance in corpus.utterances),
-        ((utterance, True) for utterance in (corpus.spare if with_spare else ())),
+        ((utterance, True) for utterance in (corpus.extra_train if with_spare else ())),
     )
     batches: list[pa.RecordBatch] = []
     while chunk := list(islice(rows, _CHUNK_ROWS)):
         utterances, spare = zip(*chunk, strict=True)
         columns = dict(zip(Utterance._fields, zip(*utterances, strict=True), strict=True))
         names = columns["audio"]
-        facts = [(name and tree.facts(name)) or Facts(0) for name in names]
+        facts = [(name and tree.stat(name)) or FileStat(0) for name in names]
         columns["raw_text"] = columns.pop("text")
         for column in ("path", "raw_text", "speaker", "fault"):
             columns[column] = tuple(map(_printable, columns[column]))

@@ -161,7 +161,7 @@ def _write_noise(folder: Path, listing: Listing) -> list[str]:
                 with source.tree.open(name) as file:
                     flac = encoded(decode(file.read(MAX_CLIP_BYTES)), "flac")
             except AudioError as error:
-                warn(f"The noise file {source.tree.place(name)} is left out: {error}.")
+                warn(f"The noise file {source.tree.describe(name)} is left out: {error}.")
                 continue
             names.append(f"noise-{len(names):03d}.flac")
             with replacing(folder / names[-1]) as partial:

@@ -61,10 +61,10 @@ def test_it_continues_across_shards_after_an_interruption(
     monkeypatch.setattr(shards, "SHARD_BYTES", 300_000)
     add = shards.ShardWriter.add
 
-    def add_some(writer, outcome):
+    def add_some(writer, clip):
         if writer.done.sum() == 40:
             raise KeyboardInterrupt
-        add(writer, outcome)
+        add(writer, clip)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(shards.ShardWriter, "add", add_some)

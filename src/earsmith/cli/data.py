@@ -1,8 +1,9 @@
 """The commands that fetch, prepare and describe corpora."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,7 +11,10 @@ import earsmith
 from earsmith.cli import options
 from earsmith.console import duration, size
 
-_SHOWN_OUTPUTS = 120
+if TYPE_CHECKING:
+    from earsmith.store.summary import SplitSummary, StoreSummary
+
+_MAX_SHOWN_SYMBOLS = 120
 
 
 def download(
@@ -56,15 +60,15 @@ def prepare(
         config=config,
         settings=parse_assignments(assignments or ()),
     )
-    _show(summary, as_json)
+    _print_summary(summary, as_json)
 
 
 def inspect(store: Annotated[Path, Argument()], as_json: options.Json = False) -> None:
     """Show what a store holds, and what was rejected."""
-    _show(earsmith.inspect(store), as_json)
+    _print_summary(earsmith.inspect(store), as_json)
 
 
-def _show(summary: dict[str, Any], as_json: bool) -> None:
+def _print_summary(summary: "StoreSummary", as_json: bool) -> None:
     if as_json:
         print(json.dumps(summary, ensure_ascii=False))
         return
@@ -80,11 +84,12 @@ def _show(summary: dict[str, Any], as_json: bool) -> None:
             f"{split['shortest_seconds']:>7.1f} s {split['median_seconds']:>6.1f} s "
             f"{split['longest_seconds']:>6.1f} s {sum(split['rejected'].values()):>9,}"
         )
-    key = "alphabet" if summary["task"] == "transcription" else "labels"
-    print(f"\n{key} of train ({len(splits['train'][key])}): {_some(splits['train'][key])}")
+    title = "alphabet" if "alphabet" in splits["train"] else "labels"
+    known = _symbols(splits["train"])
+    print(f"\n{title} of train ({len(known)}): {_abbreviated(known)}")
     for name in ("dev", "test"):
-        if unseen := sorted(set(splits[name][key]) - set(splits["train"][key])):
-            print(f"in {name} but not in train: {_some(unseen)}")
+        if unseen := sorted(set(_symbols(splits[name])) - set(known)):
+            print(f"in {name} but not in train: {_abbreviated(unseen)}")
     for name, split in splits.items():
         if reasons := ", ".join(f"{n:,} {reason}" for reason, n in split["rejected"].items()):
             print(f"rejected from {name}: {reasons}")
@@ -94,8 +99,13 @@ def _show(summary: dict[str, Any], as_json: bool) -> None:
         print(line)
 
 
-def _some(outputs: list[str]) -> str:
-    return " ".join(outputs[:_SHOWN_OUTPUTS]) + " ..." * (len(outputs) > _SHOWN_OUTPUTS)
+def _symbols(split: "SplitSummary") -> Sequence[str]:
+    """The split's letters or its labels, whichever it has."""
+    return split.get("alphabet") or split.get("labels", [])
+
+
+def _abbreviated(symbols: Sequence[str]) -> str:
+    return " ".join(symbols[:_MAX_SHOWN_SYMBOLS]) + " ..." * (len(symbols) > _MAX_SHOWN_SYMBOLS)
 
 
 COMMANDS = (download, prepare, inspect)

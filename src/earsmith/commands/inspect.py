@@ -1,12 +1,11 @@
-"""`inspect`: what a store holds."""
+"""`inspect`: summarise a store."""
 
 from pathlib import Path
-from typing import Any
 
 from earsmith.store.reader import Store
-from earsmith.store.summary import summarise
+from earsmith.store.summary import StoreSummary, summarise
 
 
-def inspect(store: str | Path) -> dict[str, Any]:
-    """Clips, hours, speakers, lengths, alphabet and rejections, under `splits` for each split."""
+def inspect(store: str | Path) -> StoreSummary:
+    """Summarise a store. `splits` has each split's size, lengths, alphabet and rejections."""
     return summarise(Store(Path(store)))

@@ -1,4 +1,4 @@
-"""`prepare`: corpora to a store."""
+"""`prepare`: check the clips of one or more corpora, and pack them into a store."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from earsmith.settings.data import Storage
 from earsmith.settings.loading import asked_settings, validated
 from earsmith.settings.run import Settings
 from earsmith.store.building import build_store
-from earsmith.store.summary import summarise
+from earsmith.store.summary import StoreSummary, summarise
 
 
 def prepare(
@@ -23,10 +23,11 @@ def prepare(
     all_validated: bool | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Check every clip, pack the usable ones into the store `output`, and describe it as `inspect`.
+) -> StoreSummary:
+    """Check every clip, pack the usable ones into the store `output`, and return its summary.
 
-    `config` is a TOML file and `settings` maps dotted keys to values; their `data` table counts.
+    The result is that of `inspect`. `config` is a TOML file, and `settings` maps dotted keys to
+    values. Only their `data` settings are used.
     """
     paths = [Path(corpora)] if isinstance(corpora, str | Path) else list(map(Path, corpora))
     if not paths:

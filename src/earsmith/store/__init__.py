@@ -1,1 +1,1 @@
-"""Audit, pack, index and read a prepared corpus."""
+"""The store: a corpus that has been checked, packed into shards and indexed."""

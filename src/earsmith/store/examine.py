@@ -1,4 +1,4 @@
-"""Decoding a clip once: is it usable, how long is it, and which bytes go into the store?"""
+"""Examining a clip: decoding it once to check it, measure it, and encode it for the store."""
 
 import hashlib
 import io
@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from earsmith.audio.decode import SAMPLE_RATE, AudioError, Recording, TooLongError, decode_native
 from earsmith.settings.data import Storage
-from earsmith.text.vocabulary import ctc_frames
 
 MAX_CLIP_SECONDS = 30 * 60
 MAX_CLIP_BYTES = 1_000_000_000
 SILENT_PEAK = 2.0**-15
-# No model here gives more frames. The trainer applies the exact rule for the model in hand.
-FRAMES_A_SECOND = 50
-_SUFFIXES = {
+# Nobody speaks faster than this. A model's own limit is applied when a run is planned.
+MAX_CHARACTERS_PER_SECOND = 50
+_CODEC_SUFFIXES = {
     "mpeg_layer_iii": "mp3",
     "mp3float": "mp3",
     "vorbis": "ogg",
@@ -27,19 +26,23 @@ _SUFFIXES = {
 }
 
 
-class Wanted(NamedTuple):
-    """A row of the listing."""
+class ClipRequest(NamedTuple):
+    """A row of the listing to examine."""
 
     row: int
-    spoken: str
-    """The text that the audio must be long enough for; empty where length is no fault."""
+    characters: int
+    """The length of the transcript that must fit the audio, or 0 to skip that check."""
     start: float | None
+    """Seconds into the recording, or None for a whole file."""
     end: float | None
 
 
-class Outcome(NamedTuple):
+class ExaminedClip(NamedTuple):
+    """Either why a clip is rejected, or its audio as it will be stored."""
+
     row: int
     reason: str = ""
+    """Empty for a usable clip."""
     detail: str = ""
     samples: int = 0
     digest: int = 0
@@ -47,85 +50,95 @@ class Outcome(NamedTuple):
     suffix: str = ""
 
 
-def examine_file(data: bytes, wanted: Sequence[Wanted], storage: Storage) -> list[Outcome]:
+def examine_file(
+    data: bytes, requests: Sequence[ClipRequest], storage: Storage
+) -> list[ExaminedClip]:
+    """Decode one file, and examine it for each row that uses the whole of it."""
     try:
         recording = decode_native(data, max_seconds=MAX_CLIP_SECONDS)
     except AudioError as error:
-        return [failed(one, error) for one in wanted]
-    return [_examine(one, recording, data, storage) for one in wanted]
+        return [reject_audio(request, error) for request in requests]
+    return [_examine(request, recording, data, storage) for request in requests]
 
 
 def examine_segments(
-    blocks: Iterable[NDArray[np.float32]], wanted: Sequence[Wanted], storage: Storage
-) -> list[Outcome]:
-    """Cut segments from a recording of any length, holding only what is still needed."""
-    outcomes = []
+    blocks: Iterable[NDArray[np.float32]], requests: Sequence[ClipRequest], storage: Storage
+) -> list[ExaminedClip]:
+    """Examine segments of a recording of any length, which is decoded as a stream."""
+    clips = []
     try:
-        for one, samples in _segments(blocks, sorted(wanted, key=lambda one: one.start or 0)):
+        for request, samples in _cut_segments(
+            blocks, sorted(requests, key=lambda request: request.start or 0)
+        ):
             if isinstance(samples, AudioError):
-                outcomes.append(failed(one, samples))
+                clips.append(reject_audio(request, samples))
             else:
                 recording = Recording(samples, SAMPLE_RATE, "pcm", float(np.abs(samples).max()))
-                outcomes.append(_examine(one, recording, b"", storage))
+                clips.append(_examine(request, recording, b"", storage))
     except AudioError as error:
-        done = {outcome.row for outcome in outcomes}
-        outcomes += [failed(one, error) for one in wanted if one.row not in done]
-    return outcomes
+        done = {clip.row for clip in clips}
+        clips += [reject_audio(request, error) for request in requests if request.row not in done]
+    return clips
 
 
-def failed(wanted: Wanted, error: AudioError) -> Outcome:
+def reject_audio(request: ClipRequest, error: AudioError) -> ExaminedClip:
     reason = "audio-too-long" if isinstance(error, TooLongError) else "unreadable-audio"
-    return Outcome(wanted.row, reason, str(error))
+    return ExaminedClip(request.row, reason, str(error))
 
 
-def _segments(
-    blocks: Iterable[NDArray[np.float32]], wanted: Sequence[Wanted]
-) -> Iterator[tuple[Wanted, NDArray[np.float32] | AudioError]]:
-    source, held, held_from = iter(blocks), np.zeros(0, np.float32), 0
-    longest = MAX_CLIP_SECONDS * SAMPLE_RATE
-    for one in wanted:
-        first = round((one.start or 0) * SAMPLE_RATE)
-        last = first + longest + 1
-        last = last if one.end is None else min(round(one.end * SAMPLE_RATE), last)
-        parts, read = [held], held_from + len(held)
-        while read < last and (block := next(source, None)) is not None:
-            if read <= first:
-                parts, held_from = [], read
+def _cut_segments(
+    blocks: Iterable[NDArray[np.float32]], requests: Sequence[ClipRequest]
+) -> Iterator[tuple[ClipRequest, NDArray[np.float32] | AudioError]]:
+    """Yield each segment's samples, or its error. `requests` must be sorted by start."""
+    source, buffer, buffer_start = iter(blocks), np.zeros(0, np.float32), 0
+    max_samples = MAX_CLIP_SECONDS * SAMPLE_RATE
+    for request in requests:
+        start = round((request.start or 0) * SAMPLE_RATE)
+        end = start + max_samples + 1
+        end = end if request.end is None else min(round(request.end * SAMPLE_RATE), end)
+        parts, samples_read = [buffer], buffer_start + len(buffer)
+        while samples_read < end and (block := next(source, None)) is not None:
+            if samples_read <= start:
+                parts, buffer_start = [], samples_read
             parts.append(block)
-            read += len(block)
-        held = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        samples = held[first - held_from : max(last - held_from, 0)]
-        if last <= first:
+            samples_read += len(block)
+        buffer = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        samples = buffer[start - buffer_start : max(end - buffer_start, 0)]
+        if end <= start:
             yield (
-                one,
-                AudioError(f"the segment ends at {one.end:g} s, which is not after its start"),
+                request,
+                AudioError(f"the segment ends at {request.end:g} s, which is not after its start"),
             )
         elif not len(samples):
-            yield one, AudioError(f"the recording ends at {read / SAMPLE_RATE:.2f} s, before it")
-        elif len(samples) > longest:
-            yield one, TooLongError(f"it is longer than {MAX_CLIP_SECONDS // 60} minutes")
+            yield (
+                request,
+                AudioError(f"the recording ends at {samples_read / SAMPLE_RATE:.2f} s, before it"),
+            )
+        elif len(samples) > max_samples:
+            yield request, TooLongError(f"it is longer than {MAX_CLIP_SECONDS // 60} minutes")
         else:
-            yield one, samples
+            yield request, samples
 
 
-def _examine(wanted: Wanted, recording: Recording, original: bytes, storage: Storage) -> Outcome:
+def _examine(
+    request: ClipRequest, recording: Recording, original: bytes, storage: Storage
+) -> ExaminedClip:
     seconds = recording.length / SAMPLE_RATE
     if recording.peak < SILENT_PEAK:
-        return Outcome(wanted.row, "silent-audio", f"{seconds:.1f} s without a sound")
-    frames = int(seconds * FRAMES_A_SECOND) + 1
-    if frames < 2 * len(wanted.spoken) and frames < ctc_frames(list(map(ord, wanted.spoken))):
-        detail = f"{seconds:.2f} s of audio for {len(wanted.spoken)} characters"
-        return Outcome(wanted.row, "text-too-long", detail)
+        return ExaminedClip(request.row, "silent-audio", f"{seconds:.1f} s without a sound")
+    if request.characters > MAX_CHARACTERS_PER_SECOND * seconds:
+        detail = f"{seconds:.2f} s of audio for {request.characters} characters"
+        return ExaminedClip(request.row, "text-too-long", detail)
     if storage == "compact" and recording.codec != "pcm":
-        data, suffix = original, _SUFFIXES.get(recording.codec, recording.codec)
+        data, suffix = original, _CODEC_SUFFIXES.get(recording.codec, recording.codec)
     else:
         suffix = "wav" if storage == "wav" else "flac"
-        data = encoded(recording.at_16k(), suffix)
-    return Outcome(wanted.row, "", "", recording.length, _digest(recording), data, suffix)
+        data = encode_audio(recording.at_16k(), suffix)
+    return ExaminedClip(request.row, "", "", recording.length, _digest(recording), data, suffix)
 
 
-def encoded(samples: NDArray[np.float32], suffix: str) -> bytes:
-    """16-bit mono at 16 kHz. Audio that would clip is scaled down."""
+def encode_audio(samples: NDArray[np.float32], suffix: str) -> bytes:
+    """Encode 16 kHz mono as 16-bit WAV or FLAC. Audio that would clip is scaled down."""
     scale = 32768 / max(1.0, float(np.abs(samples).max()))
     pcm = np.rint(samples * scale).clip(-32768, 32767).astype(np.int16)
     file = io.BytesIO()
@@ -134,7 +147,7 @@ def encoded(samples: NDArray[np.float32], suffix: str) -> bytes:
 
 
 def _digest(recording: Recording) -> int:
-    """Of the sound and not the file, so that a new tag or container hides no copy."""
-    some = np.rint(recording.samples[::23] * 1024).astype(np.int32)
-    digest = hashlib.blake2b(some.tobytes(), digest_size=7, salt=b"%d" % recording.length)
+    """A hash of the decoded sound, so that a copy with other tags or container still matches."""
+    coarse_samples = np.rint(recording.samples[::23] * 1024).astype(np.int32)
+    digest = hashlib.blake2b(coarse_samples.tobytes(), digest_size=7, salt=b"%d" % recording.length)
     return int.from_bytes(digest.digest())

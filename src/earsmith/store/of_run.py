@@ -1,27 +1,58 @@
-"""A run's store, and what the run keeps of it for the day that the store is gone."""
+"""Finding a run's store, and the record of the corpus that a run keeps if its store is lost."""
 
 import hashlib
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
-import pyarrow.compute as pc
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.corpora.utterance import SPLITS
+from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
 from earsmith.runs.folder import Run
 from earsmith.store.reader import Clips, Store
 
-_BINS = 40
+_HISTOGRAM_BINS = 40
 
 
-def store_of_run(run: Run, *also: Path) -> Store | None:
-    """None if it has moved to none of the places that are known."""
+class SourceCredit(TypedDict):
+    name: str
+    layout: str
+    release: str | None
+    licence: str | None
+
+
+class SplitRecord(TypedDict):
+    clips: int
+    hours: float
+    speakers: int
+    rejected: dict[str, int]
+    digest: str | None
+    """The `clips_digest` of dev or test. None for train."""
+
+
+class LengthHistogram(TypedDict):
+    edges: list[float]
+    """In seconds. There is one more edge than there are bins."""
+    clips: list[int]
+
+
+class CorpusRecord(TypedDict):
+    """What a run was trained on. It may be published, so it holds no local path or speaker id."""
+
+    task: Task
+    sources: list[SourceCredit]
+    splits: dict[str, SplitRecord]
+    unused_train_clips: int
+    lengths: LengthHistogram
+
+
+def store_of_run(run: Run, *other_places: Path) -> Store | None:
+    """The store that the run was trained on, or None if it is in none of the known places."""
     state = run.state()
     recorded = [run.path / name for name in state.get("store_places", [])]
-    for place in (run.data, *recorded, *also):
+    for place in (run.data, *recorded, *other_places):
         with suppress(UserError, OSError):
             if (store := Store(place)).fingerprint == state.get("store"):
                 return store
@@ -29,25 +60,27 @@ def store_of_run(run: Run, *also: Path) -> Store | None:
 
 
 def clips_digest(clips: Clips) -> str:
-    """The same for the same sounds and transcripts, from a store or from its raw corpus."""
+    """A hash of the audio and raw transcripts, equal for a store and for its raw corpus."""
     pairs = zip(
         clips.column("digest").to_pylist(), clips.column("raw_text").to_pylist(), strict=True
     )
     return hashlib.sha256(repr(sorted(pairs)).encode()).hexdigest()[:32]
 
 
-def corpus_record(train: Clips) -> dict[str, Any]:
-    """No path of this machine, and no speaker's id."""
+def corpus_record(train: Clips) -> CorpusRecord:
+    """Describe the store of `train`, which holds the training clips that the run really uses."""
     store = train.store
     splits = {split: train if split == "train" else store.split(split) for split in SPLITS}
     seconds = train.samples / SAMPLE_RATE
-    counts, edges = np.histogram(seconds, _BINS, (0, float(seconds.max())))
+    counts, edges = np.histogram(seconds, _HISTOGRAM_BINS, (0, float(seconds.max())))
     return {
         "task": store.task,
         "sources": [
             {
                 "name": PurePath(source["path"]).name,
-                **{key: source.get(key) for key in ("layout", "release", "licence")},
+                "layout": source["layout"],
+                "release": source.get("release"),
+                "licence": source.get("licence"),
             }
             for source in store.header["sources"]
         ],
@@ -55,7 +88,7 @@ def corpus_record(train: Clips) -> dict[str, Any]:
             split: {
                 "clips": len(clips),
                 "hours": clips.seconds / 3600,
-                "speakers": int(pc.count_distinct(_named(clips)).as_py()),
+                "speakers": clips.speaker_count,
                 "rejected": store.header["rejected"].get(split, {}),
                 "digest": None if split == "train" else clips_digest(clips),
             }
@@ -64,8 +97,3 @@ def corpus_record(train: Clips) -> dict[str, Any]:
         "unused_train_clips": len(store.split("train")) - len(train),
         "lengths": {"edges": edges.round(3).tolist(), "clips": counts.tolist()},
     }
-
-
-def _named(clips: Clips) -> Any:
-    speakers = clips.column("speaker")
-    return speakers.filter(pc.not_equal(speakers, ""))

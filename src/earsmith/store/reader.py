@@ -1,12 +1,13 @@
-"""Reading a store. Lengths and texts come from the index; audio is one read a clip."""
+"""Reading a store. Lengths and texts come from the index, and a clip's audio takes one read."""
 
 import os
 import threading
 import weakref
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,21 +22,81 @@ from earsmith.files import read_versioned
 from earsmith.machine.cores import usable_cores
 from earsmith.settings.data import Limit
 from earsmith.store.shards import JOURNAL, shard_name
-from earsmith.store.subsets import blocked, clip_name, within_limit
-from earsmith.text.normalise import Normaliser
+from earsmith.store.subsets import clip_name, match_blocklist, within_limit
+from earsmith.text.normalise import Normaliser, SavedNormaliser
 
 STORE_VERSION = 1
 HEADER, INDEX, REJECTED = "store.json", "index.parquet", "rejected.tsv"
-_OPEN_SHARDS = 256
+_MAX_OPEN_SHARDS = 256
 _FIX = "Copy the store again, or delete it and prepare it anew."
 
 
+class SourceRecord(TypedDict):
+    """One of the corpora that a store was made from."""
+
+    path: str
+    archive: NotRequired[list[int]]
+    """An archive's size in bytes and its modification time in nanoseconds."""
+    layout: str
+    release: str | None
+    licence: str | None
+
+
+class Findings(TypedDict):
+    """What the audit reports without rejecting a clip."""
+
+    repeated_audio_in_train: int
+    shared_speakers: dict[str, int]
+    """Counts by pair of splits, such as "train and dev"."""
+    shared_sentences: dict[str, int]
+    clips_with_digits: int
+    clips_with_symbols: int
+
+
+class Provenance(TypedDict):
+    """The fields of the header that say what a store was made from."""
+
+    fingerprint: str
+    sources: list[SourceRecord]
+    newest_audio_ns: int
+    settings: dict[str, Any]
+    """The fields of `DataSettings`."""
+
+
+class StoreHeader(Provenance):
+    """The content of store.json. A new field needs an entry in `HEADER_DEFAULTS`."""
+
+    format: str
+    version: int
+    task: Task
+    language: str
+    normaliser: SavedNormaliser
+    shard_bytes: list[int]
+    noise: list[str]
+    """The names of the noise files in the store's folder."""
+    rejected: dict[str, dict[str, int]]
+    """Counts by split, and then by reason."""
+    findings: Findings
+
+
+# The value of each optional field for a header that lacks it. A field that is listed here can be
+# added to the format without a new STORE_VERSION.
+HEADER_DEFAULTS: dict[str, object] = {"noise": []}
+
+
+def _read_header(path: Path) -> StoreHeader:
+    saved = read_versioned(path, "store", STORE_VERSION)
+    return cast(StoreHeader, deepcopy(HEADER_DEFAULTS) | saved)
+
+
 def is_store(path: Path) -> bool:
-    """True for an unfinished one too, so that opening it says what is wrong."""
+    """Whether `path` is a store. An unfinished one counts, so that opening it says so."""
     return (path / HEADER).exists() or (path / JOURNAL).exists()
 
 
 class Store:
+    """A finished store, open for reading. Columns of the index are loaded on first use."""
+
     def __init__(self, path: Path) -> None:
         if not (path / HEADER).exists():
             if (path / JOURNAL).exists():
@@ -45,12 +106,14 @@ class Store:
             raise UserError(
                 f"{path} is not a store. Make one with: earsmith prepare CORPUS -o STORE"
             )
-        self.path, self.header = path, read_versioned(path / HEADER, "store", STORE_VERSION)
+        self.path, self.header = path, _read_header(path / HEADER)
         try:
             self.task: Task = self.header["task"]
             self.normaliser = Normaliser.from_dict(self.header["normaliser"])
             self.fingerprint: str = self.header["fingerprint"]
-            sizes = {shard_name(at): size for at, size in enumerate(self.header["shard_bytes"])}
+            sizes = {
+                shard_name(number): size for number, size in enumerate(self.header["shard_bytes"])
+            }
         except (KeyError, TypeError) as error:
             raise UserError(f"{path / HEADER} lacks {error}. {_FIX}") from error
         for name, size in sizes.items():
@@ -59,8 +122,9 @@ class Store:
         self._columns: dict[str, pa.ChunkedArray] = {}
         self._descriptors: dict[int, int] = {}
         self._lock = threading.Lock()
-        # Many threads may wait for a disk, but decoders that share a core evict each other.
-        self._decoders = threading.Semaphore(usable_cores())
+        # Any number of threads may wait for the disk, but decoders that share a core evict each
+        # other's cache, so only one runs per core.
+        self._decoder_slots = threading.Semaphore(usable_cores())
         weakref.finalize(self, _close_all, self._descriptors)
 
     def column(self, name: str) -> pa.ChunkedArray:
@@ -83,15 +147,15 @@ class Store:
         return self.all.split(name)
 
     @cached_property
-    def _places(self) -> list[NDArray[np.int64]]:
+    def _audio_locations(self) -> list[NDArray[np.int64]]:
         return [self.column(name).to_numpy() for name in ("shard", "offset", "size")]
 
     def audio(self, row: int) -> NDArray[np.float32]:
-        """Safe in threads."""
-        shard, offset, size = (int(column[row]) for column in self._places)
+        """A row's samples at 16 kHz. Thread-safe."""
+        shard, offset, size = (int(column[row]) for column in self._audio_locations)
         data = self._read(shard, offset, size)
         try:
-            with self._decoders:
+            with self._decoder_slots:
                 samples = decode(data)
         except AudioError as error:
             path = self.column("path")[row].as_py()
@@ -110,7 +174,7 @@ class Store:
 
     def _read(self, shard: int, offset: int, size: int) -> bytes:
         with self._lock:
-            if shard not in self._descriptors and len(self._descriptors) < _OPEN_SHARDS:
+            if shard not in self._descriptors and len(self._descriptors) < _MAX_OPEN_SHARDS:
                 self._descriptors[shard] = os.open(self.path / shard_name(shard), os.O_RDONLY)
         if shard in self._descriptors:
             return os.pread(self._descriptors[shard], size, offset)
@@ -120,7 +184,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Clips:
-    """Some rows of a store, numbered from 0."""
+    """A selection of a store's rows. A `clip` argument is a position in `rows`."""
 
     store: Store
     rows: NDArray[np.int64]
@@ -137,6 +201,12 @@ class Clips:
     def seconds(self) -> float:
         return int(self.samples.sum()) / SAMPLE_RATE
 
+    @property
+    def speaker_count(self) -> int:
+        """The number of distinct speakers. Clips that name none are not counted."""
+        speakers = self.column("speaker")
+        return len(speakers.filter(pc.not_equal(speakers, "")).unique())
+
     def column(self, name: str) -> pa.ChunkedArray:
         return self.store.column(name).take(self.rows)
 
@@ -144,7 +214,7 @@ class Clips:
         return self.store.column(name)[int(self.rows[clip])].as_py()
 
     def name(self, clip: int) -> str:
-        """As a blocklist takes it."""
+        """The clip's name in a blocklist."""
         return clip_name(self.cell("path", clip), self.cell("start", clip))
 
     def audio(self, clip: int) -> NDArray[np.float32]:
@@ -154,24 +224,24 @@ class Clips:
         return Clips(self.store, self.rows[chosen])
 
     def split(self, name: str) -> "Clips":
-        return self.take(self._within(name))
+        return self.take(self._in_split(name))
 
     def limited(self, limit: Limit) -> "Clips":
-        """The clips that `prepare --limit` would have kept, but by their true lengths."""
-        splits, keys = list(map(self._within, SPLITS)), self.column("key").to_numpy()
+        """The clips that `prepare --limit` would keep, using true lengths instead of estimates."""
+        splits, keys = list(map(self._in_split, SPLITS)), self.column("key").to_numpy()
         return self.take(within_limit(limit, splits, keys, self.samples / SAMPLE_RATE))
 
     def sampled(self, seconds: float) -> "Clips":
-        """A fixed part of about this length."""
+        """A deterministic sample of the clips that lasts about `seconds` in all."""
         order = np.argsort(self.column("key").to_numpy(), kind="stable")
         starts = np.cumsum(self.samples[order]) - self.samples[order]
         return self.take(np.sort(order[starts < seconds * SAMPLE_RATE]))
 
     def without(self, blocklist: frozenset[str]) -> "Clips":
         paths, starts = (self.column(name).to_pylist() for name in ("path", "start"))
-        return self.take(~blocked(blocklist, paths, starts)[0])
+        return self.take(~match_blocklist(blocklist, paths, starts)[0])
 
-    def _within(self, split: str) -> NDArray[np.bool_]:
+    def _in_split(self, split: str) -> NDArray[np.bool_]:
         return np.array(pc.equal(self.store.column("split"), split), bool)[self.rows]
 
 

@@ -1,7 +1,7 @@
-"""Writing clips into tar shards, with a journal from which a killed pass continues.
+"""Writing clips into tar shards, with a journal from which an interrupted `prepare` continues.
 
-A line of the journal is written only once the audio that it describes is on disk. To continue, the
-last shard is cut back to where the journal says it ends.
+A journal line is written only once the audio that it describes is on disk. To continue, the last
+shard is truncated to the end that the journal gives.
 """
 
 import json
@@ -9,16 +9,32 @@ import os
 import tarfile
 import time
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from earsmith.store.examine import Outcome
+from earsmith.store.examine import ExaminedClip
 
 JOURNAL = "journal.jsonl"
 SHARD_BYTES = 1_000_000_000
 COMMIT_SECONDS = 1.0
-_FIELDS = ("samples", "digest", "shard", "offset", "size")
+
+
+class _Packed(NamedTuple):
+    """The journal's record of a decoded clip. Each field after `row` is a column of the index."""
+
+    row: int
+    samples: int
+    digest: int
+    shard: int = 0
+    offset: int = 0
+    size: int = 0
+
+
+class _Rejected(NamedTuple):
+    row: int
+    reason: str
+    detail: str
 
 
 def shard_name(number: int) -> str:
@@ -26,61 +42,65 @@ def shard_name(number: int) -> str:
 
 
 class ShardWriter:
+    """`done` and `columns` have one entry per row of the listing, restored from the journal."""
+
     def __init__(self, folder: Path, rows: int) -> None:
         self._folder = folder
         self.done = np.zeros(rows, bool)
-        self.columns = {field: np.zeros(rows, np.int64) for field in _FIELDS}
+        self.columns = {field: np.zeros(rows, np.int64) for field in _Packed._fields[1:]}
         self.rejections: dict[int, tuple[str, str]] = {}
-        self._pending: list[list[Any]] = []
-        self._number, self._end = 0, 0
+        self._pending: list[_Packed | _Rejected] = []
+        self._shard_number, self._shard_bytes = 0, 0
         self._journal = (folder / JOURNAL).open("a+b", buffering=0)
         self._replay()
         self._shard = self._open_shard()
-        self._committed = time.monotonic()
+        self._last_commit_time = time.monotonic()
 
-    def add(self, outcome: Outcome) -> None:
-        record: list[Any] = [outcome.row, outcome.reason, outcome.detail]
-        if not outcome.reason and not outcome.data:
-            record = [outcome.row, outcome.samples, outcome.digest, 0, 0, 0]
-        elif not outcome.reason:
-            if self._end and self._end + len(outcome.data) > SHARD_BYTES:
-                self._end_shard()
-                self._number, self._end = self._number + 1, 0
-                self._shard = self._open_shard()
-            member = tarfile.TarInfo(f"{outcome.row:09d}.{outcome.suffix}")
-            member.size = len(outcome.data)
-            header, padding = member.tobuf(tarfile.USTAR_FORMAT), -member.size % tarfile.BLOCKSIZE
-            self._shard.writelines((header, outcome.data, bytes(padding)))
-            offset = self._end + len(header)
-            self._end = offset + member.size + padding
-            record = [
-                outcome.row,
-                outcome.samples,
-                outcome.digest,
-                self._number,
-                offset,
-                member.size,
-            ]
+    def add(self, clip: ExaminedClip) -> None:
+        """Record a clip's result, and append its audio to the shard if it has any."""
+        record: _Packed | _Rejected
+        if clip.reason:
+            record = _Rejected(clip.row, clip.reason, clip.detail)
+        elif clip.data:
+            record = self._append(clip)
+        else:
+            record = _Packed(clip.row, clip.samples, clip.digest)
         self._apply(record)
         self._pending.append(record)
-        if time.monotonic() - self._committed > COMMIT_SECONDS:
+        if time.monotonic() - self._last_commit_time > COMMIT_SECONDS:
             self.commit()
 
     def commit(self) -> None:
+        """Sync the shard to disk, and only then write its new clips to the journal."""
         self._shard.flush()
         os.fsync(self._shard.fileno())
-        line = {"shard": self._number, "end": self._end, "rows": self._pending}
+        line = {"shard": self._shard_number, "end": self._shard_bytes, "rows": self._pending}
         self._journal.write(json.dumps(line).encode() + b"\n")
-        self._pending, self._committed = [], time.monotonic()
+        self._pending, self._last_commit_time = [], time.monotonic()
 
     def finish(self) -> list[int]:
-        """End the last shard, and return every shard's size."""
+        """End the last shard, and return the size of every shard in bytes."""
         self._end_shard()
-        return [(self._folder / shard_name(n)).stat().st_size for n in range(self._number + 1)]
+        return [
+            (self._folder / shard_name(n)).stat().st_size for n in range(self._shard_number + 1)
+        ]
 
     def close(self) -> None:
         self._journal.close()
         self._shard.close()
+
+    def _append(self, clip: ExaminedClip) -> _Packed:
+        if self._shard_bytes and self._shard_bytes + len(clip.data) > SHARD_BYTES:
+            self._end_shard()
+            self._shard_number, self._shard_bytes = self._shard_number + 1, 0
+            self._shard = self._open_shard()
+        member = tarfile.TarInfo(f"{clip.row:09d}.{clip.suffix}")
+        member.size = len(clip.data)
+        header, padding = member.tobuf(tarfile.USTAR_FORMAT), -member.size % tarfile.BLOCKSIZE
+        self._shard.writelines((header, clip.data, bytes(padding)))
+        offset = self._shard_bytes + len(header)
+        self._shard_bytes = offset + member.size + padding
+        return _Packed(clip.row, clip.samples, clip.digest, self._shard_number, offset, member.size)
 
     def _end_shard(self) -> None:
         self._shard.write(bytes(2 * tarfile.BLOCKSIZE))
@@ -88,13 +108,14 @@ class ShardWriter:
         self._shard.close()
 
     def _open_shard(self) -> IO[bytes]:
-        shard = (self._folder / shard_name(self._number)).open("ab", buffering=1 << 20)
-        shard.truncate(self._end)
+        shard = (self._folder / shard_name(self._shard_number)).open("ab", buffering=1 << 20)
+        shard.truncate(self._shard_bytes)
         return shard
 
     def _replay(self) -> None:
+        """Restore the journal's state, and drop its lines from the first incomplete one on."""
         with (self._folder / JOURNAL).open("rb") as journal:
-            whole = 0
+            valid_bytes = 0
             for text in journal:
                 try:
                     line = json.loads(text)
@@ -103,16 +124,17 @@ class ShardWriter:
                     break
                 if not text.endswith(b"\n") or size < line["end"]:
                     break
-                for record in line["rows"]:
-                    self._apply(record)
-                self._number, self._end, whole = line["shard"], line["end"], whole + len(text)
-        self._journal.truncate(whole)
+                for values in line["rows"]:
+                    is_packed = len(values) == len(_Packed._fields)
+                    self._apply(_Packed(*values) if is_packed else _Rejected(*values))
+                self._shard_number, self._shard_bytes = line["shard"], line["end"]
+                valid_bytes += len(text)
+        self._journal.truncate(valid_bytes)
 
-    def _apply(self, record: list[Any]) -> None:
-        row, *values = record
-        self.done[row] = True
-        if len(values) == len(_FIELDS):
-            for column, value in zip(self.columns.values(), values, strict=True):
-                column[row] = value
+    def _apply(self, record: _Packed | _Rejected) -> None:
+        self.done[record.row] = True
+        if isinstance(record, _Rejected):
+            self.rejections[record.row] = (record.reason, record.detail)
         else:
-            self.rejections[row] = (values[0], values[1])
+            for column, value in zip(self.columns.values(), record[1:], strict=True):
+                column[record.row] = value

@@ -12,7 +12,10 @@ from earsmith.console import note, warn
 
 @contextmanager
 def staged(store: Path, disk: str) -> Iterator[Path]:
-    """`disk` may hold variables such as $TMPDIR. If the copy fails, the store is read in place."""
+    """Yield a temporary copy of the store under `disk`, or the store itself if copying fails.
+
+    `disk` may hold environment variables, such as $TMPDIR.
+    """
     with ExitStack() as stack:
         try:
             scratch = tempfile.TemporaryDirectory(

@@ -1,4 +1,4 @@
-"""Leaving clips out: a seeded part of a corpus, and a user's blocklist."""
+"""Leaving clips out, by a limit on the corpus's size or by a user's blocklist."""
 
 import os
 import posixpath
@@ -21,28 +21,31 @@ def within_limit(
     keys: NDArray[np.uint64],
     seconds: NDArray[np.float64],
 ) -> NDArray[np.bool_]:
-    """The same share of each split, and at least a clip. A larger limit keeps a smaller one's.
+    """A mask that keeps the same share of each split, and at least one clip of each.
 
-    `splits` holds a mask for each, train first. `seconds` may be an estimate.
+    A larger limit keeps every clip that a smaller one keeps. `splits` holds one mask per split,
+    with train first. `seconds` may be an estimate.
     """
     weights = seconds if limit.unit == "seconds" else np.ones(len(keys))
     total = sum(weights[split].sum() for split in splits)
-    left = limit.amount * total if limit.unit == "fraction" else limit.amount
-    share, kept = left / max(total, 1e-9), np.zeros(len(keys), bool)
-    for place, split in reversed(list(enumerate(splits))):
+    remaining = limit.amount * total if limit.unit == "fraction" else limit.amount
+    share, kept = remaining / max(total, 1e-9), np.zeros(len(keys), bool)
+    # Train is filled last, so that it absorbs the rounding of the other splits.
+    for number, split in reversed(list(enumerate(splits))):
+        is_train = number == 0
         rows = np.flatnonzero(split)
         rows = rows[np.argsort(keys[rows], kind="stable")]
-        quota = share * weights[rows].sum() if place else left
+        quota = remaining if is_train else share * weights[rows].sum()
         count = np.searchsorted(np.cumsum(weights[rows]) - weights[rows] / 2, quota, "right")
-        room = limit.unit != "clips" or not place or left > 1
-        taken = rows[: max(count, 1) if room else 0]
+        has_room = limit.unit != "clips" or is_train or remaining > 1
+        taken = rows[: max(count, 1) if has_room else 0]
         kept[taken] = True
-        left -= weights[taken].sum()
+        remaining -= weights[taken].sum()
     return kept
 
 
 def read_blocklist(path: Path) -> frozenset[str]:
-    """One clip a line. A table serves too, by its path column or else its first."""
+    """Read one clip per line. Of a table, read the path column, or else the first column."""
     if not path.is_file():
         raise UserError(f"The blocklist {path} is not a file. Check the path after --exclude.")
     entries, column = set(), 0
@@ -54,25 +57,25 @@ def read_blocklist(path: Path) -> frozenset[str]:
         if "path" in (titles := find_columns(cells)):
             column = titles["path"]
         else:
-            whole = is_audio(line) and not any(map(is_audio, cells[:-1])) and column == 0
-            entries.add(_plain(line if whole else cells[min(column, len(cells) - 1)]))
+            is_one_path = is_audio(line) and not any(map(is_audio, cells[:-1])) and column == 0
+            entries.add(_normal_path(line if is_one_path else cells[min(column, len(cells) - 1)]))
     return frozenset(entries - {"."})
 
 
-def blocked(
+def match_blocklist(
     blocklist: frozenset[str], paths: Iterable[str], starts: Iterable[float | None]
 ) -> tuple[NDArray[np.bool_], list[str]]:
-    """A mask of the clips that the list names, and the entries that name none.
+    """A mask of the clips that the blocklist names, and the entries that match no clip.
 
-    An entry is a path, or its last parts, or a longer path that ends with it. `path@12.5` names the
-    segment that starts at that second.
+    An entry is a clip's path, the last parts of it, or a longer path that ends with it. `path@12.5`
+    names the segment that starts at that second.
     """
     by_name: dict[str, list[str]] = {}
     for entry in blocklist:
         by_name.setdefault(posixpath.basename(entry), []).append(entry)
     mask, used = [], set()
     for path, start in zip(paths, starts, strict=True):
-        path = _plain(path)
+        path = _normal_path(path)
         names = [
             path,
             path.rpartition(".")[0],
@@ -90,8 +93,9 @@ def blocked(
 
 
 def clip_name(path: str, start: float | None) -> str:
+    """The clip's name in a blocklist."""
     return path if start is None else f"{path}@{round(start, 3):.10g}"
 
 
-def _plain(path: str) -> str:
+def _normal_path(path: str) -> str:
     return posixpath.normpath(path.replace("\\", "/"))

@@ -1,23 +1,59 @@
-"""What a store holds, from its index alone."""
+"""Summarising a store from its header and index, without reading any audio."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.corpora.utterance import SPLITS
-from earsmith.store.audit import described
-from earsmith.store.reader import REJECTED, Clips, Store
-from earsmith.text.vocabulary import characters_of, labels_of
+from earsmith.corpora.utterance import SPLITS, Task
+from earsmith.store.audit import describe_findings
+from earsmith.store.reader import REJECTED, Findings, Store
+from earsmith.text.vocabulary import characters_of
 
 
-def summarise(store: Store) -> dict[str, Any]:
+class SourceSummary(TypedDict):
+    path: str
+    layout: str
+
+
+class _Symbols(TypedDict, total=False):
+    """A split has an alphabet if the task is transcription, and labels if it is classification."""
+
+    alphabet: str
+    labels: list[str]
+
+
+class SplitSummary(_Symbols):
+    clips: int
+    hours: float
+    speakers: int
+    shortest_seconds: float
+    median_seconds: float
+    longest_seconds: float
+    rejected: dict[str, int]
+    """Counts by reason."""
+
+
+class StoreSummary(TypedDict):
+    """The result of `prepare` and `inspect`."""
+
+    store: str
+    task: Task
+    language: str
+    sources: list[SourceSummary]
+    clips: int
+    hours: float
+    bytes: int
+    rejected: int
+    splits: dict[str, SplitSummary]
+    findings: Findings
+    notes: list[str]
+
+
+def summarise(store: Store) -> StoreSummary:
     header = store.header
-    splits = {
-        split: {**_of_split(store.split(split)), "rejected": header["rejected"].get(split, {})}
-        for split in SPLITS
-    }
+    splits = {split: _summarise_split(store, split) for split in SPLITS}
     return {
         "store": str(store.path),
         "task": store.task,
@@ -29,31 +65,33 @@ def summarise(store: Store) -> dict[str, Any]:
         "rejected": sum(sum(split["rejected"].values()) for split in splits.values()),
         "splits": splits,
         "findings": header["findings"],
-        "notes": described(header),
+        "notes": describe_findings(header),
     }
 
 
 def remarks(store: Store) -> list[str]:
-    """What a user who never ran `inspect` should still hear of."""
+    """The notes that `train` shows when it prepares a store, for users who never run `inspect`."""
     count = sum(sum(reasons.values()) for reasons in store.header["rejected"].values())
     rejected = [f"{count:,} clip(s) are rejected: {store.path / REJECTED} says why."] * bool(count)
-    return [*rejected, *described(store.header)]
+    return [*rejected, *describe_findings(store.header)]
 
 
-def _of_split(clips: Clips) -> dict[str, Any]:
+def _summarise_split(store: Store, split: str) -> SplitSummary:
+    clips = store.split(split)
     seconds = clips.samples / SAMPLE_RATE if len(clips) else np.zeros(1)
-    speakers, texts = clips.column("speaker"), clips.column("text")
-    outputs: dict[str, Any] = (
-        {"alphabet": "".join(characters_of(texts).tokens).replace(" ", "")}
-        if clips.store.task == "transcription"
-        else {"labels": list(labels_of(texts).tokens)}
-    )
     return {
         "clips": len(clips),
         "hours": clips.seconds / 3600,
-        "speakers": len(speakers.filter(pc.not_equal(speakers, "")).unique()),
+        "speakers": clips.speaker_count,
         "shortest_seconds": float(seconds.min()),
         "median_seconds": float(np.median(seconds)),
         "longest_seconds": float(seconds.max()),
-        **outputs,
+        **_symbols_of(store.task, clips.column("text")),
+        "rejected": store.header["rejected"].get(split, {}),
     }
+
+
+def _symbols_of(task: Task, texts: pa.ChunkedArray) -> _Symbols:
+    if task == "transcription":
+        return {"alphabet": "".join(characters_of(texts).tokens).replace(" ", "")}
+    return {"labels": sorted(texts.unique().to_pylist())}

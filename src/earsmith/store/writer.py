@@ -1,10 +1,9 @@
-"""Turning a listing into a store: one decoding pass, then the index. The header comes last."""
+"""Writing a listing as a store: one decoding pass, then the index, and the header last."""
 
 import shutil
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +16,11 @@ from earsmith.console import ProgressBar, note, size, warn
 from earsmith.errors import UserError
 from earsmith.files import remove, replacing, spreadsheet_cell, write_json
 from earsmith.settings.data import Storage
-from earsmith.store.audit import findings
-from earsmith.store.examine import MAX_CLIP_BYTES, MAX_CLIP_SECONDS, Outcome, encoded
-from earsmith.store.fetch import examined
-from earsmith.store.listing import Listing, strings
-from earsmith.store.reader import HEADER, INDEX, REJECTED, STORE_VERSION
+from earsmith.store.audit import findings_of
+from earsmith.store.decode_pool import examine_rows
+from earsmith.store.examine import MAX_CLIP_BYTES, MAX_CLIP_SECONDS, ExaminedClip, encode_audio
+from earsmith.store.listing import Listing, string_column
+from earsmith.store.reader import HEADER, INDEX, REJECTED, STORE_VERSION, Provenance, StoreHeader
 from earsmith.store.shards import JOURNAL, ShardWriter, shard_name
 from earsmith.store.splits import clip_keys
 
@@ -36,7 +35,7 @@ _FIXES = {
 }
 
 
-def check_disk(folder: Path, needed_bytes: float) -> None:
+def _check_disk(folder: Path, needed_bytes: float) -> None:
     free = shutil.disk_usage(folder).free
     note(f"The store needs about {size(needed_bytes)} of disk; {size(free)} is free.")
     if needed_bytes * 1.05 > free:
@@ -63,59 +62,61 @@ def write_store(
     listing: Listing,
     storage: Storage,
     stored_bytes: NDArray[np.float64],
-    header: dict[str, Any],
+    provenance: Provenance,
 ) -> None:
+    """Write or continue the store. `stored_bytes` is each row's estimated size."""
     with closing(ShardWriter(folder, len(listing))) as shards:
         if shards.done.any():
             note(f"Continuing: {shards.done.sum():,} clips are already done.")
-        check_disk(folder, stored_bytes[~shards.done].sum())
+        _check_disk(folder, stored_bytes[~shards.done].sum())
         _pack(listing, shards, storage)
         shard_bytes = shards.finish()
-    listing = _with_outcomes(listing, shards)
+    listing = _with_results(listing, shards)
     if not listing.usable.any():
         for name in (JOURNAL, shard_name(0)):
             remove(folder / name)
         check_some_are_usable(listing)
-    index = listing.only(listing.usable).table.select(_INDEX_COLUMNS)
+    kept = listing.filter(listing.usable)
     with replacing(folder / INDEX) as partial:
-        pq.write_table(index, partial, compression="zstd")
-    header = {
+        pq.write_table(kept.table.select(_INDEX_COLUMNS), partial, compression="zstd")
+    header: StoreHeader = {
         "format": "earsmith-store",
         "version": STORE_VERSION,
-        **header,
+        **provenance,
         "task": listing.task,
         "language": listing.normaliser.language,
         "normaliser": listing.normaliser.to_dict(),
         "shard_bytes": shard_bytes,
         "noise": _write_noise(folder, listing),
         "rejected": _write_rejected(folder / REJECTED, listing),
-        "findings": findings(index, listing.task == "transcription"),
+        "findings": findings_of(kept),
     }
     write_json(folder / HEADER, header)
     remove(folder / JOURNAL)
 
 
 def _pack(listing: Listing, shards: ShardWriter, storage: Storage) -> None:
-    rows, train = np.flatnonzero(listing.usable & ~shards.done), listing.within("train")
-    held_out = set(shards.columns["digest"][shards.done & ~train].tolist())
+    rows, is_train = np.flatnonzero(listing.usable & ~shards.done), listing.in_splits("train")
+    held_out_digests = set(shards.columns["digest"][shards.done & ~is_train].tolist())
     with (
         ProgressBar("Decoding", len(rows)) as bar,
-        closing(examined(listing, rows, storage)) as all_,
+        closing(examine_rows(listing, rows, storage)) as clips,
     ):
-        for outcome in all_:
-            if not train[outcome.row]:
-                _check_length(listing, outcome)
-                held_out.add(outcome.digest)
-            elif not outcome.reason and outcome.digest in held_out:
-                outcome = outcome._replace(data=b"")  # `_with_outcomes` names the original.
-            shards.add(outcome)
+        for clip in clips:
+            if not is_train[clip.row]:
+                _check_held_out_length(listing, clip)
+                held_out_digests.add(clip.digest)
+            elif not clip.reason and clip.digest in held_out_digests:
+                # A copy of a dev or test clip is not packed. `_with_results` rejects it.
+                clip = clip._replace(data=b"")
+            shards.add(clip)
             bar.advance()
 
 
-def _check_length(listing: Listing, outcome: Outcome) -> None:
-    """Dropping a dev or test clip for its length would change the scores unnoticed."""
-    if outcome.reason == "audio-too-long":
-        row = listing.table.slice(outcome.row, 1).to_pylist()[0]
+def _check_held_out_length(listing: Listing, clip: ExaminedClip) -> None:
+    """Refuse an overlong dev or test clip, since dropping it would silently change the scores."""
+    if clip.reason == "audio-too-long":
+        row = listing.table.slice(clip.row, 1).to_pylist()[0]
         raise UserError(
             f"{row['path']} ({row['split']}) is past the limit for a clip, "
             f"{MAX_CLIP_SECONDS // 60} minutes or {size(MAX_CLIP_BYTES)}. Give the table start and "
@@ -123,27 +124,30 @@ def _check_length(listing: Listing, outcome: Outcome) -> None:
         )
 
 
-def _with_outcomes(listing: Listing, shards: ShardWriter) -> Listing:
-    verdicts = dict(shards.rejections)
-    digests, train = shards.columns["digest"], listing.within("train")
-    held_out = np.flatnonzero(~train & (shards.columns["samples"] > 0))
+def _with_results(listing: Listing, shards: ShardWriter) -> Listing:
+    """Add the decoding pass's columns and rejections, and reject copies of held-out audio."""
+    rejections = dict(shards.rejections)
+    digests, is_train = shards.columns["digest"], listing.in_splits("train")
+    held_out = np.flatnonzero(~is_train & (shards.columns["samples"] > 0))
     originals = dict(zip(digests[held_out].tolist(), held_out.tolist(), strict=True))
-    for row in np.flatnonzero(train & np.isin(digests, digests[held_out])).tolist():
+    for row in np.flatnonzero(is_train & np.isin(digests, digests[held_out])).tolist():
         original = listing.table["path"][originals[digests[row]]].as_py()
-        verdicts[row] = ("in-held-out-split", f"same audio as {original}")
+        rejections[row] = ("in-held-out-split", f"same audio as {original}")
     reasons, details = (
-        strings(verdicts[row][part] if row in verdicts else None for row in range(len(listing)))
+        string_column(
+            rejections[row][part] if row in rejections else None for row in range(len(listing))
+        )
         for part in (0, 1)
     )
-    listing = listing.rejecting(reasons.is_valid(), reasons, details)
+    listing = listing.with_rejections(reasons.is_valid(), reasons, details)
     for name, values in {**shards.columns, "key": clip_keys(listing)}.items():
-        listing = listing.setting(name, pa.array(values))
+        listing = listing.with_column(name, pa.array(values))
     return listing
 
 
 def _write_rejected(path: Path, listing: Listing) -> dict[str, dict[str, int]]:
-    """Returns the counts by split and reason."""
-    rejected, columns = listing.only(~listing.usable), ("path", "split", "reason", "detail")
+    """Write the table of rejected clips, and return their counts by split and reason."""
+    rejected, columns = listing.filter(~listing.usable), ("path", "split", "reason", "detail")
     counts: dict[str, Counter[str]] = {}
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         print(*columns, sep="\t", file=file)
@@ -154,12 +158,13 @@ def _write_rejected(path: Path, listing: Listing) -> dict[str, dict[str, int]]:
 
 
 def _write_noise(folder: Path, listing: Listing) -> list[str]:
+    """Copy the corpora's noise files into the store as FLAC, and return their new names."""
     names: list[str] = []
     for source in listing.sources:
         for name in source.corpus.noise:
             try:
                 with source.tree.open(name) as file:
-                    flac = encoded(decode(file.read(MAX_CLIP_BYTES)), "flac")
+                    flac = encode_audio(decode(file.read(MAX_CLIP_BYTES)), "flac")
             except AudioError as error:
                 warn(f"The noise file {source.tree.describe(name)} is left out: {error}.")
                 continue

@@ -46,8 +46,8 @@ def kenlm_scores(path, words, sentences):
 def test_each_context_sums_to_one_and_kenlm_agrees(tmp_path, count, options):
     model = built(tmp_path, random_sentences(count, count), **options)
     words = [at for at in range(len(model.words)) if at != START]
-    for context in range(ROOT, len(model.tree.backoff)):
-        total = sum(10 ** advance(model.tree, context, word)[0] for word in words)
+    for context in range(ROOT, len(model.trie.backoff)):
+        total = sum(10 ** advance(model.trie, context, word)[0] for word in words)
         assert total == pytest.approx(1, abs=1e-4)
     unseen = [*random_sentences(99, 30), "a zebra b"]
     theirs = kenlm_scores(tmp_path / "lm.arpa", " ".join(unseen).split(), unseen)
@@ -105,7 +105,7 @@ def test_other_tools_files_are_read_and_cached(tmp_path, name):
     rows = [line.split() for line in text.split("\\2-grams:")[-1].split("\\")[0].splitlines()]
     for log10, first, second, *_ in filter(None, rows):
         state = 1 + model.words.index(first)
-        assert advance(model.tree, state, model.words.index(second))[0] == pytest.approx(
+        assert advance(model.trie, state, model.words.index(second))[0] == pytest.approx(
             float(log10)
         )
     cache = tmp_path / f"{name}.earsmith"

@@ -1,1 +1,1 @@
-"""From a model's scores to text."""
+"""Decoding a model's scores into text: greedy and beam search, n-gram models and alignment."""

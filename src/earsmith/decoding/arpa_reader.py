@@ -1,4 +1,4 @@
-"""Reading the ARPA files of any tool, plain or compressed, a block of lines at a time."""
+"""Reading an ARPA file from any tool, plain or compressed, one block of lines at a time."""
 
 import re
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ from earsmith.decoding.ngrams import (
     ROOT,
     SPECIAL_WORDS,
     NgramModel,
-    child,
-    frozen_tree,
+    find_child,
+    read_only_trie,
 )
 from earsmith.errors import UserError
 
@@ -28,13 +28,13 @@ _DATA = re.compile(r"^[ \t]*\\data\\[ \t]*$", re.MULTILINE)
 _HEADING = re.compile(r"[ \t]*\\(?:(\d{1,2})-grams:|end\\)[ \t]*$", re.MULTILINE)
 _COUNT = re.compile(r"^[ \t]*ngram[ \t]+(\d{1,2})[ \t]*=[ \t]*(\d{1,18})[ \t]*$", re.MULTILINE)
 _HEADER, _END = 0, -1
-_NEVER = -99.0
+_IMPOSSIBLE_LOG10 = -99.0
 _FIX = "Fetch or build the file again; `earsmith lm` builds one from text."
 
 
 @dataclass(frozen=True)
-class _Lines:
-    """Parsed lines of one order. `words` holds `order` words a line."""
+class _NgramBlock:
+    """A block of parsed n-grams of one order. `words` is flat, with `order` words per n-gram."""
 
     words: pa.Array
     log10: NDArray[np.float32]
@@ -53,7 +53,7 @@ class _FormatError(Exception):
 
 
 def _read(path: Path, digest: str) -> NgramModel:
-    builder, declared, done = None, {}, 0
+    builder, declared, last_order = None, {}, 0
     for order, pieces in groupby(_sections(path), key=lambda piece: piece[0]):
         texts = (text for _, text in pieces)
         if order == _HEADER:
@@ -62,24 +62,24 @@ def _read(path: Path, digest: str) -> NgramModel:
                 raise UserError(f"{path} has over {MAX_NGRAMS:,} n-grams. Use a pruned model.")
             continue
         if order == _END:
-            if builder is None or any(n > done and count for n, count in declared.items()):
-                raise _FormatError(f"it has no section of {done + 1}-grams")
+            if builder is None or any(n > last_order and count for n, count in declared.items()):
+                raise _FormatError(f"it has no section of {last_order + 1}-grams")
             return builder.finish(digest)
-        if order != done + 1 or order not in declared:
+        if order != last_order + 1 or order not in declared:
             raise _FormatError(f"its header does not lead to the section of {order}-grams")
-        lines = _counted((_parse(text, order) for text in texts), order, declared[order])
+        lines = _checking_count((_parse(text, order) for text in texts), order, declared[order])
         if builder is None:
-            builder = _Builder(list(lines))
+            builder = _TrieBuilder(list(lines))
         else:
             builder.add(order, lines)
-        done = order
+        last_order = order
     raise _FormatError("it is cut short, with no \\end\\ line")
 
 
 def _sections(path: Path) -> Iterator[tuple[int, str]]:
-    """Text with the order of its section. The prose before the \\data\\ line is left out."""
+    """Yield (order, text) for pieces of the file. Comments before the \\data\\ line are skipped."""
     blocks = text_blocks(path)
-    # Prose is short, and a large text given in place of a model need not be read to its end.
+    # Only the first block is searched, so that a large text given by mistake is refused quickly.
     first = next(blocks, "")
     start = _DATA.search(first)
     if start is None:
@@ -89,17 +89,17 @@ def _sections(path: Path) -> Iterator[tuple[int, str]]:
         )
     order = _HEADER
     for block in chain([first[start.end() :]], blocks):
-        taken, slash = 0, block.find("\\")
-        while slash >= 0:
-            if heading := _HEADING.match(block, block.rfind("\n", 0, slash) + 1):
-                yield order, block[taken : heading.start()]
-                order, taken = int(heading[1] or _END), heading.end()
-            line_end = block.find("\n", slash)
-            slash = block.find("\\", line_end) if line_end >= 0 else -1
-        yield order, block[taken:]
+        consumed, backslash = 0, block.find("\\")
+        while backslash >= 0:
+            if heading := _HEADING.match(block, block.rfind("\n", 0, backslash) + 1):
+                yield order, block[consumed : heading.start()]
+                order, consumed = int(heading[1] or _END), heading.end()
+            line_end = block.find("\n", backslash)
+            backslash = block.find("\\", line_end) if line_end >= 0 else -1
+        yield order, block[consumed:]
 
 
-def _parse(text: str, order: int) -> _Lines:
+def _parse(text: str, order: int) -> _NgramBlock:
     lines = pc.ascii_trim_whitespace(pc.split_pattern(pa.array([text]), "\n").flatten())
     lines = lines.filter(pc.not_equal(lines, ""))
     rows = pc.ascii_split_whitespace(lines)
@@ -110,7 +110,7 @@ def _parse(text: str, order: int) -> _Lines:
     backoff = np.zeros(len(starts), np.float32)
     backoff[extra == 1] = _numbers(fields.take(starts[extra == 1] + order + 1), order)
     words = fields.take((starts[:, None] + np.arange(1, order + 1)).ravel())
-    return _Lines(words, _numbers(fields.take(starts), order), backoff)
+    return _NgramBlock(words, _numbers(fields.take(starts), order), backoff)
 
 
 def _numbers(fields: pa.Array, order: int) -> NDArray[np.float32]:
@@ -120,10 +120,13 @@ def _numbers(fields: pa.Array, order: int) -> NDArray[np.float32]:
         raise _FormatError(f"a {order}-gram has a bad number ({str(error)[:120]})") from None
     if not (numbers < np.inf).all():
         raise _FormatError(f"a {order}-gram has a score that is not a finite number")
-    return np.maximum(numbers, np.float32(_NEVER))
+    return np.maximum(numbers, np.float32(_IMPOSSIBLE_LOG10))
 
 
-def _counted(blocks: Iterator[_Lines], order: int, declared: int) -> Iterator[_Lines]:
+def _checking_count(
+    blocks: Iterator[_NgramBlock], order: int, declared: int
+) -> Iterator[_NgramBlock]:
+    """Pass the blocks on, and then check their n-grams against the count in the header."""
     count = 0
     for block in blocks:
         count += len(block.log10)
@@ -133,59 +136,62 @@ def _counted(blocks: Iterator[_Lines], order: int, declared: int) -> Iterator[_L
         raise _FormatError(f"it declares {declared:,} {order}-grams and holds {count:,}{cut}")
 
 
-class _Builder:
-    """Grows the tree an order at a time, so that only one order is ever held unsorted."""
+class _TrieBuilder:
+    """Builds the trie one order at a time, so that only one order is ever held unsorted."""
 
-    def __init__(self, unigrams: list[_Lines]) -> None:
-        spelt = [word for block in unigrams for word in block.words.to_pylist()]
-        if not spelt:
+    def __init__(self, unigrams: list[_NgramBlock]) -> None:
+        file_words = [word for block in unigrams for word in block.words.to_pylist()]
+        if not file_words:
             raise _FormatError("it holds no words")
-        if len(set(spelt)) < len(spelt):
+        if len(set(file_words)) < len(file_words):
             raise _FormatError("it lists a 1-gram twice")
         # Some tools write <UNK>. Where both spellings occur, that one is an ordinary word.
         ids = {
-            special.upper() if special not in spelt else special: index
+            special.upper() if special not in file_words else special: index
             for index, special in enumerate(SPECIAL_WORDS)
         }
-        for word in spelt:
+        for word in file_words:
             ids.setdefault(word, len(ids))
-        self._spelt = pa.array(list(ids), pa.string())
+        self._file_words = pa.array(list(ids), pa.string())
         self._words = [*SPECIAL_WORDS, *list(ids)[len(SPECIAL_WORDS) :]]
-        nodes = np.array([ids[word] + 1 for word in spelt])
+        nodes = np.array([ids[word] + 1 for word in file_words])
         self._word = np.arange(-1, len(ids), dtype=np.int32)
-        # A model with no </s> has no view on where a sentence ends.
+        # A missing </s> scores 0, so ending a sentence is free. A missing <unk> or <s> is
+        # impossible.
         self._log10 = np.zeros(len(self._word), np.float32)
-        self._log10[1:3] = _NEVER
+        self._log10[1:3] = _IMPOSSIBLE_LOG10
         self._log10[nodes] = np.concatenate([block.log10 for block in unigrams])
         self._backoff = np.zeros(len(self._word), np.float32)
         self._backoff[nodes] = np.concatenate([block.backoff for block in unigrams])
         self._shorter = np.zeros(len(self._word), np.int32)
         self._first_child = np.array([1, len(self._word)], np.int32)
 
-    def add(self, order: int, blocks: Iterator[_Lines]) -> None:
+    def add(self, order: int, blocks: Iterator[_NgramBlock]) -> None:
         keys, log10, backoff = [], [], []
         for block in blocks:
             keys.append(self._keys(block, order))
             log10.append(block.log10)
             backoff.append(block.backoff)
-        key = _joined(keys)
-        by_key = np.argsort(key)
-        key = key[by_key]
-        if (key[1:] == key[:-1]).any():
+        sort_keys = _concatenate_and_free(keys)
+        by_key = np.argsort(sort_keys)
+        sort_keys = sort_keys[by_key]
+        if (sort_keys[1:] == sort_keys[:-1]).any():
             raise _FormatError(f"it lists a {order}-gram twice")
-        self._log10 = np.concatenate([self._log10, _joined(log10)[by_key]])
-        self._backoff = np.concatenate([self._backoff, _joined(backoff)[by_key]])
+        self._log10 = np.concatenate([self._log10, _concatenate_and_free(log10)[by_key]])
+        self._backoff = np.concatenate([self._backoff, _concatenate_and_free(backoff)[by_key]])
         del by_key
-        known, parents = len(self._word), len(self._first_child) - 1
-        children = np.searchsorted(key, np.arange(parents + 1, known + 1) << 32) + known
+        known_nodes, parents = len(self._word), len(self._first_child) - 1
+        children = (
+            np.searchsorted(sort_keys, np.arange(parents + 1, known_nodes + 1) << 32) + known_nodes
+        )
         self._first_child = np.concatenate([self._first_child, children.astype(np.int32)])
-        self._word = np.concatenate([self._word, key.astype(np.int32)])
-        shorter = _links(self._word, self._first_child, self._shorter, key)
+        self._word = np.concatenate([self._word, sort_keys.astype(np.int32)])
+        shorter = _backoff_nodes(self._word, self._first_child, self._shorter, sort_keys)
         self._shorter = np.concatenate([self._shorter, shorter])
 
-    def _keys(self, block: _Lines, order: int) -> NDArray[np.int64]:
-        """Each n-gram's parent in the high half, and its last word in the low half."""
-        ids = pc.index_in(block.words, value_set=self._spelt)
+    def _keys(self, block: _NgramBlock, order: int) -> NDArray[np.int64]:
+        """Sort keys, with the parent node in the high 32 bits and the last word in the low 32."""
+        ids = pc.index_in(block.words, value_set=self._file_words)
         if ids.null_count:
             word = block.words.filter(ids.is_null())[0].as_py()
             raise _FormatError(f"the word {word[:80]!r} is in a {order}-gram but is no 1-gram")
@@ -199,12 +205,12 @@ class _Builder:
 
     def finish(self, digest: str) -> NgramModel:
         backoff = self._backoff[: len(self._first_child) - 1].copy()
-        tree = frozen_tree(self._word, self._log10, self._shorter, backoff, self._first_child)
-        return NgramModel(self._words, tree, digest)
+        trie = read_only_trie(self._word, self._log10, self._shorter, backoff, self._first_child)
+        return NgramModel(self._words, trie, digest)
 
 
-def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
-    """Concatenate, and let go of the parts."""
+def _concatenate_and_free(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    """Concatenate the arrays, and empty the list so that their memory is freed."""
     whole = np.concatenate(parts)
     parts.clear()
     return whole
@@ -214,29 +220,31 @@ def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
 def _parents(
     word: NDArray[np.int32], first_child: NDArray[np.int32], rows: NDArray[np.int32]
 ) -> NDArray[np.int64]:
+    """The node of each n-gram without its last word, or -1. `rows` is (n-grams, order) word ids."""
     parents = np.empty(len(rows), np.int64)
     for row in range(len(rows)):
         node = int(rows[row, 0] + 1)
         for column in range(1, rows.shape[1] - 1):
             if node >= 0:
-                node = child(word, first_child, node, rows[row, column] + 0)
+                node = find_child(word, first_child, node, rows[row, column] + 0)
         parents[row] = node
     return parents
 
 
 @compiled
-def _links(
+def _backoff_nodes(
     word: NDArray[np.int32],
     first_child: NDArray[np.int32],
     shorter: NDArray[np.int32],
     keys: NDArray[np.int64],
 ) -> NDArray[np.int32]:
+    """The `NgramTrie.shorter` entry for each of the new n-grams."""
     links = np.empty(len(keys), np.int32)
     for row in range(len(keys)):
         # A pruned model may lack the next shorter n-gram; the 1-gram is always there.
         context, found = keys[row] >> 32, -1
         while found < 0 and context != ROOT:
             context = shorter[context]
-            found = child(word, first_child, context, keys[row] & 0xFFFFFFFF)
+            found = find_child(word, first_child, context, keys[row] & 0xFFFFFFFF)
         links[row] = found
     return links

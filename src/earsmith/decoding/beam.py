@@ -1,8 +1,8 @@
 """CTC prefix beam search (Hannun et al. 2014) over letters or subwords, with an n-gram model.
 
-It looks for the text with the highest sum of log P(text | audio) and its words' scores. A word in
-progress is scored by the likeliest word that it may become, so a wrong spelling leaves the beam
-early. Words that the model lacks are allowed, at a cost for each letter.
+It maximises log P(text | audio) plus the language model's score for the words. An unfinished word
+is scored as the likeliest word that it can become, so a misspelling leaves the beam early. Words
+that the model lacks are allowed, at a cost per letter.
 """
 
 import math
@@ -12,161 +12,187 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.compiled import compiled, inlined
-from earsmith.decoding.lexicon import NO_WORD, SILENT, SPACE, WHOLE_WORD, Lexicon, Spelling
-from earsmith.decoding.ngrams import END, ROOT, START, UNKNOWN, Tree, advance
+from earsmith.decoding.lexicon import NO_WORD, PUNCTUATION, SPACE, WHOLE_WORD, Lexicon, TokenLetters
+from earsmith.decoding.ngrams import END, ROOT, START, UNKNOWN, NgramTrie, advance
 
-NEVER = -1e30
-_OFF_TREE = -1
-_MULTIPLIER = 1_099_511_628_211
-_MIXER = 0x1E3779B97F4A7C15
+IMPOSSIBLE = -1e30
+_OFF_LEXICON = -1
+_HASH_MULTIPLIER = 1_099_511_628_211
+_HASH_MIXER = 0x1E3779B97F4A7C15
 
 PREFIX = np.dtype(
     [
-        # Log-probabilities of its paths that end in a blank, in its last output, and of all.
+        # These are the log-probabilities of the prefix's paths: those that end in a blank, those
+        # that end in its last token, and both together.
         ("blank", "f8"),
-        ("emit", "f8"),
-        ("sound", "f8"),
-        ("words", "f8"),  # The score of its finished words.
-        ("hope", "f8"),  # That, and the estimate for the word in progress.
-        ("text", "i8"),  # A hash: two spellings of one text are one prefix.
-        ("output", "i4"),
-        ("is_spaced", "i4"),
-        ("state", "i4"),
-        ("node", "i4"),
-        ("letters", "i4"),
-        ("history", "i4"),  # Its row in the table of outputs; until it has one, minus its parent's.
+        ("non_blank", "f8"),
+        ("acoustic", "f8"),
+        ("lm_finished", "f8"),  # The language model's score for the finished words.
+        ("lm_total", "f8"),  # The same, plus the estimate for the unfinished word.
+        ("text_hash", "i8"),  # It is equal for different token sequences that spell one text.
+        ("last_token", "i4"),
+        ("ends_in_space", "i4"),
+        ("lm_state", "i4"),
+        ("lexicon_node", "i4"),
+        ("word_letters", "i4"),  # The length of the unfinished word.
+        # This is the prefix's row in the history table. A new candidate has no row yet, and holds
+        # the negative of its parent's.
+        ("history", "i4"),
     ],
     align=True,
 )
 
 
-class Search(NamedTuple):
+class SearchOptions(NamedTuple):
     """Scores are natural logarithms, unless they are named log10."""
 
-    scale: float
-    """On a log10 of the language model."""
+    lm_scale: float
+    """Multiplies the language model's log10 probabilities."""
     word_bonus: float
     letter_log10: float
+    """The cost of each letter of a word that the language model lacks."""
     hot_bonus: float
-    least_unknown_log10: float
+    min_unknown_log10: float
     width: int
-    outputs_tried: int
-    output_margin: float
+    max_tokens_tried: int
+    token_margin: float
+    """A token is tried only if it is within this of the frame's best output."""
     prefix_margin: float
+    """A prefix is kept only if it is within this of the best prefix."""
     may_break: bool
-    """A sentence may end after any word."""
+    """Whether a sentence may end, and another begin, after any word."""
 
 
 @compiled
 def search(
-    scores: NDArray[np.float32], spelling: Spelling, lexicon: Lexicon, tree: Tree, how: Search
+    scores: NDArray[np.float32],
+    token_letters: TokenLetters,
+    lexicon: Lexicon,
+    trie: NgramTrie,
+    options: SearchOptions,
 ) -> NDArray[np.int32]:
-    """The outputs of the best text for (frames, outputs) log-probabilities."""
-    room = how.width * (how.outputs_tried + 1) + 1
-    beam, fresh = np.zeros(how.width, PREFIX), np.zeros(room, PREFIX)
-    slots = np.full((1 << int(math.log2(room) + 2), 2), -1, np.int64)
-    history = np.empty((len(scores) * how.width + 2, 2), np.int32)
-    tried, ranks = np.empty(how.outputs_tried + 1, np.int32), np.empty(room)
-    opening = advance(tree, ROOT, START)[1]
-    unknown = max(tree.log10[UNKNOWN + 1], how.least_unknown_log10)
-    beam[0]["emit"], beam[0]["state"], beam[0]["history"] = NEVER, opening, 1
-    kept, written = 1, 2
+    """The token ids of the best text for (frames, outputs) log-probabilities."""
+    max_candidates = options.width * (options.max_tokens_tried + 1) + 1
+    beam, candidates = np.zeros(options.width, PREFIX), np.zeros(max_candidates, PREFIX)
+    hash_table = np.full((1 << int(math.log2(max_candidates) + 2), 2), -1, np.int64)
+    # Each row is (the parent's row, a token). Row 1 is the empty prefix.
+    history = np.empty((len(scores) * options.width + 2, 2), np.int32)
+    tokens, deficits = np.empty(options.max_tokens_tried + 1, np.int32), np.empty(max_candidates)
+    start_state = advance(trie, ROOT, START)[1]
+    unknown_log10 = max(trie.log10[UNKNOWN + 1], options.min_unknown_log10)
+    beam[0]["non_blank"], beam[0]["lm_state"], beam[0]["history"] = IMPOSSIBLE, start_state, 1
+    beam_size, history_rows = 1, 2
 
     for frame in range(len(scores)):
-        row, stamp = scores[frame], 2 * frame
-        best = NEVER
-        for at in range(kept):
-            old, new = beam[at], fresh[at]
-            fresh[at] = old
-            new["blank"] = old["sound"] + row[0]
-            new["emit"] = old["emit"] + row[old["output"]]
-            best = max(best, max(new["blank"], new["emit"]) + new["hope"])
-        count, choices = kept, _likeliest(row, how, tried)
-        for at in range(kept if choices else 0):
-            _claim(slots, stamp, _identity(fresh[at]), at)
-        for output in tried[:choices]:
-            for at in range(kept):
-                old = beam[at]
-                sound = old["sound"] + row[output]
-                if output == old["output"]:
-                    sound = old["blank"] + row[output]
-                if sound + old["hope"] < best - how.prefix_margin - 2:
+        frame_scores, generation = scores[frame], 2 * frame
+        best = IMPOSSIBLE
+        # Each prefix stays as it is, by a blank or by a repeat of its last token.
+        for index in range(beam_size):
+            parent, candidate = beam[index], candidates[index]
+            candidates[index] = parent
+            candidate["blank"] = parent["acoustic"] + frame_scores[0]
+            candidate["non_blank"] = parent["non_blank"] + frame_scores[parent["last_token"]]
+            likelier = max(candidate["blank"], candidate["non_blank"])
+            best = max(best, likelier + candidate["lm_total"])
+        count, token_count = beam_size, _select_tokens(frame_scores, options, tokens)
+        for index in range(beam_size if token_count else 0):
+            _find_or_insert(hash_table, generation, _prefix_key(candidates[index]), index)
+        # Each prefix is extended by each likely token, and equal candidates are merged.
+        for token in tokens[:token_count]:
+            for index in range(beam_size):
+                parent = beam[index]
+                acoustic = parent["acoustic"] + frame_scores[token]
+                if token == parent["last_token"]:
+                    acoustic = parent["blank"] + frame_scores[token]
+                if acoustic + parent["lm_total"] < best - options.prefix_margin - 2:
                     continue
-                fresh[count] = old
-                new = fresh[count]
-                _spell(new, output, spelling, lexicon, tree, how, opening)
-                new["hope"] = new["words"] + _estimate(new, lexicon, how, unknown)
-                if sound + new["hope"] < best - how.prefix_margin - 2:
+                candidates[count] = parent
+                candidate = candidates[count]
+                _append_token(candidate, token, token_letters, lexicon, trie, options, start_state)
+                candidate["lm_total"] = candidate["lm_finished"] + _partial_word_score(
+                    candidate, lexicon, options, unknown_log10
+                )
+                if acoustic + candidate["lm_total"] < best - options.prefix_margin - 2:
                     continue
-                place = _claim(slots, stamp, _identity(new), count)
-                if place == count:
-                    new["blank"], new["emit"], new["history"] = NEVER, sound, -old["history"]
+                existing = _find_or_insert(hash_table, generation, _prefix_key(candidate), count)
+                if existing == count:
+                    candidate["blank"], candidate["non_blank"] = IMPOSSIBLE, acoustic
+                    candidate["history"] = -parent["history"]
                     count += 1
                 else:
-                    fresh[place]["emit"] = _add(fresh[place]["emit"], sound)
-                best = max(best, sound + new["hope"])
+                    twin = candidates[existing]
+                    twin["non_blank"] = _log_add(twin["non_blank"], acoustic)
+                best = max(best, acoustic + candidate["lm_total"])
 
-        for at in range(count):
-            fresh[at]["sound"] = _add(fresh[at]["blank"], fresh[at]["emit"])
-            ranks[at] = best - fresh[at]["sound"] - fresh[at]["hope"]
-        kept = _keep(fresh, ranks[:count], beam, slots, stamp + 1, how)
-        for at in range(kept):
-            if beam[at]["history"] < 0:
-                history[written, 0], history[written, 1] = -beam[at]["history"], beam[at]["output"]
-                beam[at]["history"] = written
-                written += 1
-    return _outputs(history, _winner(beam[:kept], lexicon, tree, how, opening))
+        for index in range(count):
+            candidate = candidates[index]
+            candidate["acoustic"] = _log_add(candidate["blank"], candidate["non_blank"])
+            deficits[index] = best - candidate["acoustic"] - candidate["lm_total"]
+        beam_size = _prune(candidates, deficits[:count], beam, hash_table, generation + 1, options)
+        for index in range(beam_size):
+            if beam[index]["history"] < 0:
+                history[history_rows, 0] = -beam[index]["history"]
+                history[history_rows, 1] = beam[index]["last_token"]
+                beam[index]["history"] = history_rows
+                history_rows += 1
+    best_row = _best_history_row(beam[:beam_size], lexicon, trie, options, start_state)
+    return _backtrack(history, best_row)
 
 
 @inlined
-def _likeliest(row: NDArray[np.float32], how: Search, tried: NDArray[np.int32]) -> int:
-    """Put the outputs that are worth trying into `tried`, the best first, and count them."""
-    top = row[0]
-    for score in row:
+def _select_tokens(
+    frame_scores: NDArray[np.float32], options: SearchOptions, tokens: NDArray[np.int32]
+) -> int:
+    """Fill `tokens` with the tokens worth trying, best first, and return how many there are."""
+    top = frame_scores[0]
+    for score in frame_scores:
         top = max(top, score)
     count = 0
-    for output in range(1, len(row)):
-        if row[output] >= top - how.output_margin:
-            at = count
-            while at and row[tried[at - 1]] < row[output]:
-                tried[at] = tried[at - 1]
-                at -= 1
-            tried[at] = output
-            count = min(count + 1, how.outputs_tried)
+    for token in range(1, len(frame_scores)):
+        if frame_scores[token] >= top - options.token_margin:
+            index = count
+            while index and frame_scores[tokens[index - 1]] < frame_scores[token]:
+                tokens[index] = tokens[index - 1]
+                index -= 1
+            tokens[index] = token
+            count = min(count + 1, options.max_tokens_tried)
     return count
 
 
 @inlined
-def _spell(
-    new: Any,
-    output: int,
-    spelling: Spelling,
+def _append_token(
+    prefix: Any,
+    token: int,
+    token_letters: TokenLetters,
     lexicon: Lexicon,
-    tree: Tree,
-    how: Search,
-    opening: int,
+    trie: NgramTrie,
+    options: SearchOptions,
+    start_state: int,
 ) -> None:
-    new["output"] = output
-    for at in range(spelling.first[output], spelling.first[output + 1]):
-        letter, kind = spelling.letters[at], spelling.kinds[at]
-        if new["letters"] and kind in (SPACE, WHOLE_WORD):
-            _end_word(new, lexicon, tree, how, opening)
+    """Extend `prefix` in place, and score any word that the token finishes."""
+    prefix["last_token"] = token
+    for index in range(token_letters.first[token], token_letters.first[token + 1]):
+        letter, kind = token_letters.letters[index], token_letters.kinds[index]
+        if prefix["word_letters"] and kind in (SPACE, WHOLE_WORD):
+            _end_word(prefix, lexicon, trie, options, start_state)
         if kind == SPACE:
-            new["is_spaced"] = new["text"] != 0
+            prefix["ends_in_space"] = prefix["text_hash"] != 0
             continue
-        new["text"] = (new["text"] + new["is_spaced"] * 0x200000) * _MULTIPLIER + letter
-        new["is_spaced"] = 0
-        if kind != SILENT:
-            new["node"] = _next_node(lexicon, new["node"], letter)
-            new["letters"] += 1
+        prefix["text_hash"] = (
+            prefix["text_hash"] + prefix["ends_in_space"] * 0x200000
+        ) * _HASH_MULTIPLIER + letter
+        prefix["ends_in_space"] = 0
+        if kind != PUNCTUATION:
+            prefix["lexicon_node"] = _next_node(lexicon, prefix["lexicon_node"], letter)
+            prefix["word_letters"] += 1
         if kind == WHOLE_WORD:
-            _end_word(new, lexicon, tree, how, opening)
+            _end_word(prefix, lexicon, trie, options, start_state)
 
 
 @inlined
 def _next_node(lexicon: Lexicon, node: int, letter: int) -> int:
-    if node == _OFF_TREE:
-        return _OFF_TREE
+    if node == _OFF_LEXICON:
+        return _OFF_LEXICON
     low, end = lexicon.first_edge[node], lexicon.first_edge[node + 1]
     high = end
     while low < high:
@@ -179,115 +205,141 @@ def _next_node(lexicon: Lexicon, node: int, letter: int) -> int:
 
 
 @compiled
-def _end_word(new: Any, lexicon: Lexicon, tree: Tree, how: Search, opening: int) -> None:
-    word = NO_WORD if new["node"] == _OFF_TREE else lexicon.word[new["node"]]
-    known = max(word, UNKNOWN)
-    log10, state = advance(tree, new["state"], known)
-    if how.may_break:
-        first, after = advance(tree, opening, known)
-        first += advance(tree, new["state"], END)[0]
-        if first > log10:
-            log10, state = first, after
-    if known == UNKNOWN:
-        log10 = max(log10, how.least_unknown_log10)
+def _end_word(
+    prefix: Any, lexicon: Lexicon, trie: NgramTrie, options: SearchOptions, start_state: int
+) -> None:
+    """Add the score of the prefix's unfinished word, and start a new word."""
+    node = prefix["lexicon_node"]
+    word = NO_WORD if node == _OFF_LEXICON else lexicon.word[node]
+    word_id = max(word, UNKNOWN)
+    log10, state = advance(trie, prefix["lm_state"], word_id)
+    if options.may_break:
+        break_log10, break_state = advance(trie, start_state, word_id)
+        break_log10 += advance(trie, prefix["lm_state"], END)[0]
+        if break_log10 > log10:
+            log10, state = break_log10, break_state
+    if word_id == UNKNOWN:
+        log10 = max(log10, options.min_unknown_log10)
     if word == NO_WORD:
-        log10 += how.letter_log10 * new["letters"]
-    elif lexicon.is_hot[new["node"]]:
-        new["words"] += how.hot_bonus
-    new["words"] += how.scale * log10 + how.word_bonus
-    new["state"], new["node"], new["letters"] = state, 0, 0
+        log10 += options.letter_log10 * prefix["word_letters"]
+    elif lexicon.is_hotword[node]:
+        prefix["lm_finished"] += options.hot_bonus
+    prefix["lm_finished"] += options.lm_scale * log10 + options.word_bonus
+    prefix["lm_state"], prefix["lexicon_node"], prefix["word_letters"] = state, 0, 0
 
 
 @inlined
-def _estimate(new: Any, lexicon: Lexicon, how: Search, unknown: float) -> float:
-    if not new["letters"]:
+def _partial_word_score(
+    prefix: Any, lexicon: Lexicon, options: SearchOptions, unknown_log10: float
+) -> float:
+    """An optimistic score for the prefix's unfinished word."""
+    if not prefix["word_letters"]:
         return 0.0
-    log10, bonus = unknown + how.letter_log10 * new["letters"], how.word_bonus
-    if new["node"] != _OFF_TREE:
-        share = lexicon.hot_share[new["node"]]
-        log10 = max(log10, lexicon.best_log10[new["node"]], unknown if share else NEVER)
-        bonus += how.hot_bonus * share
-    return float(how.scale * log10 + bonus)
+    log10, bonus = unknown_log10 + options.letter_log10 * prefix["word_letters"], options.word_bonus
+    node = prefix["lexicon_node"]
+    if node != _OFF_LEXICON:
+        progress = lexicon.hotword_progress[node]
+        log10 = max(log10, lexicon.best_log10[node], unknown_log10 if progress else IMPOSSIBLE)
+        bonus += options.hot_bonus * progress
+    return float(options.lm_scale * log10 + bonus)
 
 
 @inlined
-def _keep(
-    fresh: NDArray[Any],
-    ranks: NDArray[np.float64],
+def _prune(
+    candidates: NDArray[Any],
+    deficits: NDArray[np.float64],
     beam: NDArray[Any],
-    slots: NDArray[np.int64],
-    stamp: int,
-    how: Search,
+    hash_table: NDArray[np.int64],
+    generation: int,
+    options: SearchOptions,
 ) -> int:
-    """Copy the best prefixes to `beam`, and count them."""
+    """Copy the best candidates to `beam`, and return how many.
+
+    `deficits` is how far each candidate's score lies below the best.
+    """
     kept = 0
-    for at in range(len(ranks)):
-        if ranks[at] <= how.prefix_margin:
-            if kept < how.width:
-                beam[kept] = fresh[at]
+    for index in range(len(deficits)):
+        if deficits[index] <= options.prefix_margin:
+            if kept < options.width:
+                beam[kept] = candidates[index]
             kept += 1
-    if kept <= how.width:
+    if kept <= options.width:
         return kept
     kept = 0
-    for at in np.argsort(ranks):
-        new = fresh[at]
-        if kept == how.width or ranks[at] > how.prefix_margin:
+    for index in np.argsort(deficits):
+        prefix = candidates[index]
+        if kept == options.width or deficits[index] > options.prefix_margin:
             break
-        # Prefixes that differ only in words long past would fill the beam, and never overtake.
-        future = (new["state"] * _MULTIPLIER + new["node"]) * _MULTIPLIER + new["output"]
-        better = _claim(slots, stamp, future, kept)
-        rival = beam[better]
-        if better == kept or new["blank"] + new["hope"] > rival["blank"] + rival["hope"]:
-            beam[kept] = new
+        # Prefixes with the same state and last token gain the same scores from here on. Keeping the
+        # worse ones would fill the beam with texts that can never overtake.
+        future_key = (
+            prefix["lm_state"] * _HASH_MULTIPLIER + prefix["lexicon_node"]
+        ) * _HASH_MULTIPLIER + prefix["last_token"]
+        rival_index = _find_or_insert(hash_table, generation, future_key, kept)
+        rival = beam[rival_index]
+        if (
+            rival_index == kept
+            or prefix["blank"] + prefix["lm_total"] > rival["blank"] + rival["lm_total"]
+        ):
+            beam[kept] = prefix
             kept += 1
     return kept
 
 
 @inlined
-def _identity(prefix: Any) -> int:
-    return int(prefix["text"] * _MULTIPLIER + prefix["output"])
+def _prefix_key(prefix: Any) -> int:
+    return int(prefix["text_hash"] * _HASH_MULTIPLIER + prefix["last_token"])
 
 
 @inlined
-def _claim(slots: NDArray[np.int64], stamp: int, key: int, place: int) -> int:
-    """The place that `key` has had since `stamp` began, or else `place`, which it now gets."""
-    slot = (key * _MIXER >> 32) & (len(slots) - 1)
-    while slots[slot, 1] >> 32 == stamp:
-        if slots[slot, 0] == key:
-            return int(slots[slot, 1] & 0xFFFFFFFF)
-        slot = (slot + 1) & (len(slots) - 1)
-    slots[slot, 0], slots[slot, 1] = key, stamp << 32 | place
-    return place
+def _find_or_insert(hash_table: NDArray[np.int64], generation: int, key: int, value: int) -> int:
+    """The value stored for `key` in this generation. If there is none, store and return `value`.
+
+    Entries of earlier generations count as empty, so the table never needs clearing.
+    """
+    slot = (key * _HASH_MIXER >> 32) & (len(hash_table) - 1)
+    while hash_table[slot, 1] >> 32 == generation:
+        if hash_table[slot, 0] == key:
+            return int(hash_table[slot, 1] & 0xFFFFFFFF)
+        slot = (slot + 1) & (len(hash_table) - 1)
+    hash_table[slot, 0], hash_table[slot, 1] = key, generation << 32 | value
+    return value
 
 
 @inlined
-def _add(a: float, b: float) -> float:
+def _log_add(a: float, b: float) -> float:
     """log(exp(a) + exp(b))."""
     gap = abs(a - b)
     return max(a, b) + (math.log(1 + math.exp(-gap)) if gap < 16 else 0.0)
 
 
 @compiled
-def _winner(beam: NDArray[Any], lexicon: Lexicon, tree: Tree, how: Search, opening: int) -> int:
+def _best_history_row(
+    beam: NDArray[Any], lexicon: Lexicon, trie: NgramTrie, options: SearchOptions, start_state: int
+) -> int:
+    """Finish each prefix's sentence, and return the history row of the best text."""
     best, history = -math.inf, 1
-    for at in range(len(beam)):
-        prefix, sound = beam[at], NEVER
+    for index in range(len(beam)):
+        prefix, acoustic = beam[index], IMPOSSIBLE
         for other in range(len(beam)):
-            if beam[other]["text"] == prefix["text"]:
-                sound = _add(sound, beam[other]["sound"])
-        if prefix["letters"]:
-            _end_word(prefix, lexicon, tree, how, opening)
-        ending = advance(tree, prefix["state"], END)[0]
-        score = sound + prefix["words"] + how.scale * ending + 1e-9 * prefix["sound"]
+            if beam[other]["text_hash"] == prefix["text_hash"]:
+                acoustic = _log_add(acoustic, beam[other]["acoustic"])
+        if prefix["word_letters"]:
+            _end_word(prefix, lexicon, trie, options, start_state)
+        ending = advance(trie, prefix["lm_state"], END)[0]
+        score = (
+            acoustic + prefix["lm_finished"] + options.lm_scale * ending + 1e-9 * prefix["acoustic"]
+        )
         if score > best:
             best, history = score, prefix["history"]
     return history
 
 
 @compiled
-def _outputs(history: NDArray[np.int32], row: int) -> NDArray[np.int32]:
-    outputs, count = np.empty(len(history), np.int32), 0
+def _backtrack(history: NDArray[np.int32], row: int) -> NDArray[np.int32]:
+    """The token ids of the prefix at this row of the history table."""
+    token_ids, count = np.empty(len(history), np.int32), 0
     while row > 1:
-        outputs[count], row = history[row, 1], history[row, 0]
+        token_ids[count], row = history[row, 1], history[row, 0]
         count += 1
-    return outputs[:count][::-1].copy()
+    return token_ids[:count][::-1].copy()

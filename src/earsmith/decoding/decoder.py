@@ -1,4 +1,4 @@
-"""Beam search for one recogniser and one language model."""
+"""The beam search decoder for one vocabulary and one language model."""
 
 import math
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.decoding.alignment import align
-from earsmith.decoding.beam import Search, search
+from earsmith.decoding.beam import SearchOptions, search
 from earsmith.decoding.lexicon import (
     Lexicon,
-    Spelling,
+    TokenLetters,
     build_lexicon,
-    hot_words,
-    spelling_of,
-    spellings,
+    hotwords_of,
+    spellable_words,
+    token_letters_of,
 )
 from earsmith.decoding.lm_cache import open_lm
 from earsmith.decoding.ngrams import NgramModel, uniform_model
@@ -25,15 +25,15 @@ from earsmith.decoding.weights import BEAM_WIDTH, HOT_BONUS, LmWeights
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import BLANK, Vocabulary
 
-# Other tools give <unk> no probability at all, which would forbid every word that they lack.
-LEAST_UNKNOWN_LOG10 = -8.0
+# Other tools give <unk> no probability, which would forbid every word that their model lacks.
+MIN_UNKNOWN_LOG10 = -8.0
 # Wider margins, and a beam of 256, gave no fewer errors on dev and took 30 times as long.
-MARGIN, PREFIX_SLACK, OUTPUTS_TRIED = 5.5, 3.0, 16
+MARGIN, EXTRA_PREFIX_MARGIN, MAX_TOKENS_TRIED = 5.5, 3.0, 16
 
 
 @dataclass(frozen=True)
 class BeamDecoder:
-    """Safe in threads, which then use a core each."""
+    """Thread-safe. The search releases the GIL, so each thread can use a core."""
 
     vocabulary: Vocabulary
     model: NgramModel
@@ -42,7 +42,7 @@ class BeamDecoder:
     width: int = BEAM_WIDTH
     hot_bonus: float = 0.0
     margin: float = MARGIN
-    """How far behind the best an output may be, before the weights widen it."""
+    """How far below a frame's best output a token is still tried. Larger weights widen it."""
 
     @classmethod
     def open(
@@ -53,48 +53,51 @@ class BeamDecoder:
         hotwords: Sequence[str] = (),
     ) -> "BeamDecoder":
         model = open_lm(lm) if lm else uniform_model()
-        ids = spellings(model, vocabulary, normaliser, str(lm))
-        lexicon = build_lexicon(ids, hot_words(hotwords, vocabulary, normaliser), model)
+        ids = spellable_words(model, vocabulary, normaliser, str(lm))
+        lexicon = build_lexicon(ids, hotwords_of(hotwords, vocabulary, normaliser), model)
         weights = LmWeights() if lm else LmWeights(0.0, 0.0)
         return cls(vocabulary, model, lexicon, weights, hot_bonus=HOT_BONUS * bool(hotwords))
 
     def outputs(self, scores: NDArray[np.float32], *, may_break: bool = False) -> NDArray[np.int32]:
+        """The token ids of the best text for (frames, outputs) log-probabilities."""
         weights = self.weights
         margin = self.margin + 2 * weights.lm_weight
-        how = Search(
-            scale=weights.lm_weight * math.log(10),
+        options = SearchOptions(
+            lm_scale=weights.lm_weight * math.log(10),
             word_bonus=float(weights.word_bonus),
             letter_log10=float(weights.unknown_letter),
             hot_bonus=float(self.hot_bonus),
-            least_unknown_log10=LEAST_UNKNOWN_LOG10,
+            min_unknown_log10=MIN_UNKNOWN_LOG10,
             width=self.width,
-            outputs_tried=OUTPUTS_TRIED,
-            output_margin=margin + abs(self.hot_bonus) / 2,
-            prefix_margin=margin + PREFIX_SLACK + abs(self.hot_bonus),
+            max_tokens_tried=MAX_TOKENS_TRIED,
+            token_margin=margin + abs(self.hot_bonus) / 2,
+            prefix_margin=margin + EXTRA_PREFIX_MARGIN + abs(self.hot_bonus),
             may_break=may_break,
         )
-        return search(self._prepared(scores), self._spelling, self.lexicon, self.model.tree, how)
+        return search(
+            self._clean_scores(scores), self._token_letters, self.lexicon, self.model.trie, options
+        )
 
     def text(self, scores: NDArray[np.float32]) -> str:
         return self.vocabulary.decode(self.outputs(scores).tolist())
 
     def path(self, scores: NDArray[np.float32], *, may_break: bool = False) -> NDArray[np.int32]:
-        """One output a frame."""
-        return align(self._prepared(scores), self.outputs(scores, may_break=may_break))
+        """The best text's alignment, as one output per frame."""
+        return align(self._clean_scores(scores), self.outputs(scores, may_break=may_break))
 
     @cached_property
-    def _spelling(self) -> Spelling:
-        return spelling_of(self.vocabulary)
+    def _token_letters(self) -> TokenLetters:
+        return token_letters_of(self.vocabulary)
 
     @cached_property
-    def _mute(self) -> list[int]:
-        return [at for at, token in enumerate(self.vocabulary.tokens) if not token]
+    def _textless_outputs(self) -> list[int]:
+        return [index for index, token in enumerate(self.vocabulary.tokens) if not token]
 
-    def _prepared(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Outputs without text, such as another tool's <s> and <unk>, count as the blank."""
+    def _clean_scores(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Floor the scores, and count outputs without text, such as <s> and <unk>, as the blank."""
         scores = np.fmax(scores, -1e4, dtype=np.float32, order="C")
-        if len(self._mute) > 1:
-            blank = np.logaddexp.reduce(scores[:, self._mute], axis=1)
-            scores[:, self._mute] = -1e4
+        if len(self._textless_outputs) > 1:
+            blank = np.logaddexp.reduce(scores[:, self._textless_outputs], axis=1)
+            scores[:, self._textless_outputs] = -1e4
             scores[:, BLANK] = blank
         return scores

@@ -1,4 +1,4 @@
-"""A language model's words as this recogniser would spell them, in a tree of letters."""
+"""A language model's words, spelt in the recogniser's alphabet, as a trie of letters."""
 
 import re
 import unicodedata
@@ -15,74 +15,82 @@ from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
 from earsmith.text.words import WORD, has_unspaced
 
-# What a character of an output does to the word that is being spelt.
-LETTER, SPACE, WHOLE_WORD, SILENT = 0, 1, 2, 3
+# These are the kinds of character in a token. A letter extends the current word, and a space ends
+# it. A character of an unspaced script is a whole word, and punctuation is not part of any word.
+LETTER, SPACE, WHOLE_WORD, PUNCTUATION = 0, 1, 2, 3
 NO_WORD = -1
 _MARKUP = re.compile(r"[<>\[\]+#_]")  # Such as <sil>, [noise] and ++um++.
 
 
 class Lexicon(NamedTuple):
-    """Node 0 is the empty word. A node's edges are sorted by letter."""
+    """A trie of letters. Node 0 is the empty prefix, and each node's edges are sorted by letter."""
 
     first_edge: NDArray[np.int32]
     edge_letter: NDArray[np.int32]
     edge_node: NDArray[np.int32]
-    # By node: the model's word that ends here, or NO_WORD; and whether that is a hot word.
+    # For each node: the id of the word that ends there or NO_WORD, and whether it is a hot word.
     word: NDArray[np.int32]
-    is_hot: NDArray[np.bool_]
-    # By node: the best 1-gram log10 of the words below, and how far a hot word has been spelt.
+    is_hotword: NDArray[np.bool_]
+    # For each node: the best 1-gram score of any word with this prefix, and the largest fraction of
+    # a hot word that the prefix spells.
     best_log10: NDArray[np.float32]
-    hot_share: NDArray[np.float32]
+    hotword_progress: NDArray[np.float32]
 
 
-class Spelling(NamedTuple):
-    """Output t is `letters[first[t] : first[t + 1]]`."""
+class TokenLetters(NamedTuple):
+    """Token t has the code points `letters[first[t] : first[t + 1]]`, each with its kind."""
 
     first: NDArray[np.int32]
     letters: NDArray[np.int32]
     kinds: NDArray[np.int8]
 
 
-def spelling_of(vocabulary: Vocabulary) -> Spelling:
+def token_letters_of(vocabulary: Vocabulary) -> TokenLetters:
     text = "".join(vocabulary.tokens)
-    kinds = np.array(list(map(_kind, text)), np.int8)
-    return Spelling(_bounds(vocabulary.tokens), _code_points(text), kinds)
+    kinds = np.array(list(map(_character_kind, text)), np.int8)
+    return TokenLetters(_offsets(vocabulary.tokens), _code_points(text), kinds)
 
 
-def _kind(character: str) -> int:
+def _character_kind(character: str) -> int:
     if character == " ":
         return SPACE
     if has_unspaced(character):
         return WHOLE_WORD
-    is_mark = unicodedata.category(character)[0] in "PS" and character not in "'·"
-    return SILENT if is_mark else LETTER
+    is_punctuation = unicodedata.category(character)[0] in "PS" and character not in "'·"
+    return PUNCTUATION if is_punctuation else LETTER
 
 
-def spellings(
+def spellable_words(
     model: NgramModel, vocabulary: Vocabulary, normaliser: Normaliser, name: str
 ) -> dict[str, int]:
-    """The id of each word that the outputs can spell. Of `Haus` and `haus`, the likelier counts."""
-    alphabet = {letter for letter in "".join(vocabulary.tokens) if _kind(letter) != SILENT}
-    log10, found, mass = model.unigram_log10.astype(float), {}, 0.0
+    """Map each word that the tokens can spell to its id in the language model.
+
+    If several words normalise alike, as `Haus` and `haus` do, the likeliest is used.
+    """
+    alphabet = {
+        letter for letter in "".join(vocabulary.tokens) if _character_kind(letter) != PUNCTUATION
+    }
+    log10, word_ids, spellable_mass = model.unigram_log10.astype(float), {}, 0.0
     special = len(SPECIAL_WORDS)
     for index in (special + np.argsort(log10[special:], kind="stable")).tolist():
         word = model.words[index]
         if not alphabet.issuperset(word):
             word = "" if _MARKUP.search(word) else normaliser(word)
         if alphabet.issuperset(word) and WORD.fullmatch(word):
-            found[word] = index
-            mass += 10 ** log10[index]
-    if mass < 0.25 * (10 ** log10[special:]).sum():
+            word_ids[word] = index
+            spellable_mass += 10 ** log10[index]
+    if spellable_mass < 0.25 * (10 ** log10[special:]).sum():
         examples = ", ".join(model.words[special + at] for at in np.argsort(-log10[special:])[:5])
         raise UserError(
             f"Most words of {name} ({examples}, ...) cannot be spelt by this model: they have "
             "other letters, or join characters that earsmith takes for a word each. Build a "
             "language model for it with: earsmith lm TEXT STORE -o FILE.arpa"
         )
-    return found
+    return word_ids
 
 
-def hot_words(phrases: Iterable[str], vocabulary: Vocabulary, normaliser: Normaliser) -> set[str]:
+def hotwords_of(phrases: Iterable[str], vocabulary: Vocabulary, normaliser: Normaliser) -> set[str]:
+    """The normalised words of the user's phrases."""
     alphabet, words = set("".join(vocabulary.tokens)), set()
     for phrase in phrases:
         text = normaliser(phrase)
@@ -93,15 +101,15 @@ def hot_words(phrases: Iterable[str], vocabulary: Vocabulary, normaliser: Normal
     return words
 
 
-def build_lexicon(ids: dict[str, int], hot: set[str], model: NgramModel) -> Lexicon:
-    words = sorted(ids.keys() | hot)
+def build_lexicon(ids: dict[str, int], hotwords: set[str], model: NgramModel) -> Lexicon:
+    words = sorted(ids.keys() | hotwords)
     word_ids = np.array([ids.get(word, UNKNOWN) for word in words], np.int32)
-    parent, letter, *by_node = _grow(
+    parent, letter, *by_node = _build_nodes(
         _code_points("".join(words)),
-        _bounds(words),
+        _offsets(words),
         word_ids,
         model.unigram_log10[word_ids],
-        np.array([word in hot for word in words], bool),
+        np.array([word in hotwords for word in words], bool),
     )
     # Nodes were made in alphabetical order, so a stable sort leaves each one's edges sorted.
     nodes = (1 + np.argsort(parent[1:], kind="stable")).astype(np.int32)
@@ -113,32 +121,45 @@ def _code_points(text: str) -> NDArray[np.int32]:
     return np.frombuffer(text.encode("utf-32-le"), np.int32).copy()
 
 
-def _bounds(texts: Sequence[str]) -> NDArray[np.int32]:
+def _offsets(texts: Sequence[str]) -> NDArray[np.int32]:
     return np.cumsum([0, *map(len, texts)], dtype=np.int32)
 
 
 @compiled
-def _grow(
+def _build_nodes(
     letters: NDArray[np.int32],
-    bounds: NDArray[np.int32],
+    offsets: NDArray[np.int32],
     ids: NDArray[np.int32],
     log10: NDArray[np.float32],
     hot: NDArray[np.bool_],
 ) -> tuple[NDArray[Any], ...]:
-    most, count = len(letters) + 1, 1
-    parent, letter = np.zeros(most, np.int32), np.zeros(most, np.int32)
-    word, is_hot = np.full(most, NO_WORD, np.int32), np.zeros(most, np.bool_)
-    best, share = np.full(most, -99, np.float32), np.zeros(most, np.float32)
-    trail = np.zeros(most, np.int32)  # The nodes of the word before.
+    """Insert sorted words. Returns each node's parent and letter, then Lexicon's node arrays."""
+    max_nodes, count = len(letters) + 1, 1
+    parent, letter = np.zeros(max_nodes, np.int32), np.zeros(max_nodes, np.int32)
+    word, is_hotword = np.full(max_nodes, NO_WORD, np.int32), np.zeros(max_nodes, np.bool_)
+    best_log10, progress = np.full(max_nodes, -99, np.float32), np.zeros(max_nodes, np.float32)
+    # This holds the nodes of the previous word, whose prefix the next word may share.
+    previous_path = np.zeros(max_nodes, np.int32)
     for index in range(len(ids)):
-        node, length = 0, bounds[index + 1] - bounds[index]
+        node, length = 0, offsets[index + 1] - offsets[index]
         for depth in range(length):
-            wanted, known = letters[bounds[index] + depth], trail[depth]
-            if known == 0 or parent[known] != node or letter[known] != wanted:
-                parent[count], letter[count], trail[depth] = node, wanted, count
+            next_letter, shared_node = letters[offsets[index] + depth], previous_path[depth]
+            if (
+                shared_node == 0
+                or parent[shared_node] != node
+                or letter[shared_node] != next_letter
+            ):
+                parent[count], letter[count], previous_path[depth] = node, next_letter, count
                 count += 1
-            node = trail[depth]
-            best[node] = max(best[node], log10[index])
-            share[node] = max(share[node], hot[index] * (depth + 1) / length)
-        word[node], is_hot[node] = ids[index], hot[index]
-    return parent[:count], letter[:count], word[:count], is_hot[:count], best[:count], share[:count]
+            node = previous_path[depth]
+            best_log10[node] = max(best_log10[node], log10[index])
+            progress[node] = max(progress[node], hot[index] * (depth + 1) / length)
+        word[node], is_hotword[node] = ids[index], hot[index]
+    return (
+        parent[:count],
+        letter[:count],
+        word[:count],
+        is_hotword[:count],
+        best_log10[:count],
+        progress[:count],
+    )

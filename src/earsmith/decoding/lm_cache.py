@@ -1,4 +1,4 @@
-"""An ARPA file is parsed once, into an Arrow file beside it that is then memory-mapped."""
+"""Opening an ARPA file. It is parsed once into an Arrow file beside it, which is then mapped."""
 
 import hashlib
 import json
@@ -9,23 +9,25 @@ import pyarrow as pa
 
 from earsmith.console import note, size
 from earsmith.decoding.arpa_reader import read_arpa
-from earsmith.decoding.ngrams import NgramModel, Tree, frozen_tree
+from earsmith.decoding.ngrams import NgramModel, read_only_trie
 from earsmith.errors import UserError
 from earsmith.files import replacing
 
 CACHE_SUFFIX = ".earsmith"
 _FORMAT = {"format": "earsmith-lm", "version": 1}
-_SCHEMA = pa.schema(
-    (name, pa.large_list(kind))
-    for name, kind in zip(
-        [*Tree._fields, "words"],
-        [pa.int32(), pa.float32(), pa.int32(), pa.float32(), pa.int32(), pa.large_string()],
-        strict=True,
-    )
-)
-# A smaller file is always hashed. For a larger one, the same size and date are proof enough.
-_LARGE_BYTES = 64_000_000
-_SLOW_BYTES = 20_000_000
+# These are the arrays of NgramTrie, in its order, and then the vocabulary.
+_COLUMNS = {
+    "word": pa.int32(),
+    "log10": pa.float32(),
+    "shorter": pa.int32(),
+    "backoff": pa.float32(),
+    "first_child": pa.int32(),
+    "words": pa.large_string(),
+}
+_SCHEMA = pa.schema((name, pa.large_list(kind)) for name, kind in _COLUMNS.items())
+# Above this size, a file with the cached size and date is not hashed again.
+_TRUST_STAMP_BYTES = 64_000_000
+_SLOW_READ_BYTES = 20_000_000
 _KENLM_MAGIC = b"mmap lm http://kheafield.com/code"
 _SPHINX_MAGICS = (b"Trie Language Model", b"Darpa Trigram LM")
 
@@ -33,24 +35,24 @@ _SPHINX_MAGICS = (b"Trie Language Model", b"Darpa Trigram LM")
 def open_lm(path: Path) -> NgramModel:
     check_kind(path)
     cache = path.with_name(path.name + CACHE_SUFFIX)
-    facts = path.stat()
-    stamp = [facts.st_size, facts.st_mtime_ns]
+    stat = path.stat()
+    stamp = [stat.st_size, stat.st_mtime_ns]
     cached, cached_stamp = _read_cache(cache) or (None, None)
-    if cached and cached_stamp == stamp and facts.st_size > _LARGE_BYTES:
+    if cached and cached_stamp == stamp and stat.st_size > _TRUST_STAMP_BYTES:
         return cached
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if cached and cached.digest == digest:
         return cached
 
-    slow = facts.st_size > _SLOW_BYTES
-    if slow:
-        note(f"Reading {path} ({size(facts.st_size)}). Later calls use {cache.name} beside it.")
+    is_slow = stat.st_size > _SLOW_READ_BYTES
+    if is_slow:
+        note(f"Reading {path} ({size(stat.st_size)}). Later calls use {cache.name} beside it.")
     model = read_arpa(path, digest)
     try:
         _write_cache(cache, model, stamp)
     except OSError as error:
-        if slow:
+        if is_slow:
             note(
                 f"{cache} cannot be written ({error.strerror}), so each call reads the whole file. "
                 "Link it into a folder that you can write to, and name the link."
@@ -62,6 +64,7 @@ def open_lm(path: Path) -> NgramModel:
 
 
 def check_kind(path: Path) -> None:
+    """Refuse a missing file, and the binary formats that users mistake for ARPA."""
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise UserError(
@@ -86,7 +89,7 @@ def check_kind(path: Path) -> None:
 
 
 def _read_cache(cache: Path) -> tuple[NgramModel, list[int]] | None:
-    """None for a cache that is absent, damaged or of another version: it is made again."""
+    """The model, and its ARPA file's size and date. None if it is absent, damaged or outdated."""
     with suppress(OSError, ValueError, KeyError, TypeError, IndexError, pa.ArrowException):
         reader = pa.ipc.open_file(pa.memory_map(str(cache)))
         header = json.loads(reader.schema.metadata[b"earsmith"])
@@ -94,20 +97,20 @@ def _read_cache(cache: Path) -> tuple[NgramModel, list[int]] | None:
             batch = reader.get_batch(0)
             batch.validate(full=True)
             *arrays, words = (column.values for column in batch.columns)
-            tree = frozen_tree(*(array.to_numpy() for array in arrays))
-            nodes, contexts = len(tree.word), len(tree.backoff)
+            trie = read_only_trie(*(array.to_numpy() for array in arrays))
+            nodes, contexts = len(trie.word), len(trie.backoff)
             if (
-                len(words) < nodes == len(tree.log10) == len(tree.shorter)
-                and 0 < contexts == len(tree.first_child) - 1 <= nodes
+                len(words) < nodes == len(trie.log10) == len(trie.shorter)
+                and 0 < contexts == len(trie.first_child) - 1 <= nodes
             ):
-                return NgramModel(words.to_pylist(), tree, header["digest"]), header["stamp"]
+                return NgramModel(words.to_pylist(), trie, header["digest"]), header["stamp"]
     return None
 
 
 def _write_cache(cache: Path, model: NgramModel, stamp: list[int]) -> None:
     header = json.dumps({**_FORMAT, "digest": model.digest, "stamp": stamp})
     schema = _SCHEMA.with_metadata({"earsmith": header})
-    arrays = [*map(pa.array, model.tree), pa.array(model.words, pa.large_string())]
+    arrays = [*map(pa.array, model.trie), pa.array(model.words, pa.large_string())]
     columns = [pa.LargeListArray.from_arrays([0, len(array)], array) for array in arrays]
     with (
         replacing(cache) as partial,

@@ -1,4 +1,4 @@
-"""How much a language model has to say."""
+"""The weights of a language model in beam search. Importing this module does not load numba."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,11 @@ HOT_BONUS = 8.0
 
 @dataclass(frozen=True)
 class LmWeights:
-    """The defaults serve a model that has no dev split to tune them on."""
+    """The defaults are for a model that has no dev split to tune them on."""
 
     lm_weight: float = 0.5
-    """On a word's natural log-probability."""
+    """Multiplies each word's natural log-probability."""
     word_bonus: float = 1.5
+    """Added for each word, to offset the language model's preference for fewer words."""
     unknown_letter: float = -0.7
     """The log10 probability of each letter of a word that the language model lacks."""

@@ -24,3 +24,10 @@ def test_each_take_between_digital_silences_is_its_own_chunk():
     audio = np.concatenate([part for take in takes for part in (take, np.zeros(8_000, "f4"))])
     samples = [chunk.audio for chunk in chunks_of([audio], 320, 5) if chunk.audio is not None]
     assert list(map(len, samples)) == list(map(len, takes))
+
+
+def test_a_cut_is_placed_in_the_pause():
+    audio = np.full(14 * 16_000, 0.3, "f4")
+    audio[6 * 16_000 : 7 * 16_000] = 0.01
+    first = next(chunks_of([audio], 320, 10))
+    assert 6 < first.own.stop * 320 / 16_000 < 7

@@ -45,6 +45,17 @@ def test_the_length_comes_from_decoding_and_not_from_the_header(stated):
     assert len(decode(data[:40] + stated.to_bytes(4, "little") + data[44:])) == 16_000
 
 
+def test_a_flac_header_that_states_too_few_samples_is_not_believed():
+    data = saved(tone(), 16_000, format="FLAC")
+    assert len(decode(data[:22] + (2_000).to_bytes(4) + data[26:])) == 16_000
+
+
+def test_channels_are_averaged():
+    left, right = tone(hertz=440), tone(hertz=700)
+    samples = decode(saved(np.stack([left, right], 1), 16_000, format="WAV"))
+    np.testing.assert_allclose(samples, (left + right) / 2, atol=1e-4)
+
+
 def test_real_format_variants_decode_the_same_from_bytes_and_from_a_file():
     paths = [p for p in shared("audio-formats").glob("*/*") if p.suffix not in (".txt", ".toml")]
     assert len(paths) > 20

@@ -1,4 +1,5 @@
 import io
+import os
 import random
 import shutil
 import tarfile
@@ -46,6 +47,15 @@ def test_an_unfinished_download_is_refused(corpus, tmp_path, kind):
     with pytest.raises(earsmith.UserError, match="cut short"):
         earsmith.prepare(name, tmp_path / "store")
     assert not (tmp_path / "store").exists()
+
+
+def test_a_tar_that_is_cut_between_two_members_is_refused(corpus, tmp_path):
+    name = shutil.make_archive(tmp_path / "c", "tar", corpus)
+    with tarfile.open(name) as archive:
+        last_member_offset = archive.getmembers()[-1].offset
+    os.truncate(name, last_member_offset)
+    with pytest.raises(earsmith.UserError, match="cut short"):
+        earsmith.prepare(name, tmp_path / "store")
 
 
 def test_an_archive_that_expands_too_far_is_refused(tmp_path):

@@ -15,12 +15,13 @@ DATA = random.Random(0).randbytes(300_000)
 
 @pytest.fixture
 def server(monkeypatch):
-    state = SimpleNamespace(data=DATA, most=len(DATA), ranges=True, starts=[])
+    state = SimpleNamespace(data=DATA, most=len(DATA), ranges=True, starts=[], paths=[])
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if state.ranges else 0
             state.starts.append(start)
+            state.paths.append(self.path)
             self.send_response(206 if start else 200)
             if start:
                 self.send_header("Content-Range", f"bytes {start}-{len(DATA) - 1}/{len(DATA)}")
@@ -55,6 +56,11 @@ def test_a_wrong_checksum_leaves_no_archive(server, tmp_path):
     with pytest.raises(earsmith.UserError, match="wrong checksum"):
         earsmith.download("sample", tmp_path)
     assert not list(tmp_path.glob("a.*"))
+
+
+def test_a_mirror_replaces_the_publishers_folder(server, tmp_path):
+    earsmith.download("sample", tmp_path, mirror=f"{ARCHIVES['sample'].folder_url}/copies/")
+    assert server.paths == ["/copies/a.tar.gz"]
 
 
 def test_the_disk_is_checked_first(server, tmp_path, monkeypatch):

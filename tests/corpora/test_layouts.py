@@ -119,11 +119,22 @@ def test_segments_are_cut_at_their_times(tmp_path, layout):
 
 
 def test_a_kaldi_command_is_never_run(tmp_path):
-    scp = f"a a.wav\nb touch {tmp_path}/ran |\nc sox a.wav -t wav - speed 0.9 |\n"
-    corpus = write_files(
-        tmp_path / "corpus", {"wav.scp": scp, "text": "a x\nb y\nc z\n", "a.wav": None}
-    )
-    assert earsmith.prepare(corpus, tmp_path / "store")["rejected"] == 2
+    # Each recording has its own file, or they would be rejected merely for sharing one.
+    entries = {
+        "a": "a.wav",
+        "b": f"touch {tmp_path}/ran |",
+        "c": "sox c.wav -t wav - speed 0.9 |",
+        "d": "ffmpeg -ss 5 -i d.wav -f wav - |",
+        "e": "denoise e.wav |",
+    }
+    files = {
+        "wav.scp": "".join(f"{key} {entry}\n" for key, entry in entries.items()),
+        "text": "".join(f"{key} word\n" for key in entries),
+    }
+    corpus = write_files(tmp_path / "corpus", files | {f"{key}.wav": None for key in entries})
+    assert earsmith.prepare(corpus, tmp_path / "store")["clips"] == 1
+    rejected = rows_of(tmp_path / "store/rejected.tsv")
+    assert ["commands are never run" in row["detail"] for row in rejected] == [True] * 4
     assert not (tmp_path / "ran").exists()
 
 

@@ -12,7 +12,7 @@ from earsmith.decoding.ngrams import ROOT, START, advance
 
 def random_sentences(seed, count, words="a b c d e f g h i j k l m n o p"):
     chance, words = random.Random(seed), words.split()
-    weights = [1 / rank for rank in range(1, len(words) + 1)]
+    weights = [1 / place for place in range(1, len(words) + 1)]
     return [" ".join(chance.choices(words, weights, k=chance.randint(1, 9))) for _ in range(count)]
 
 
@@ -61,6 +61,21 @@ def test_a_bigram_worked_by_hand(tmp_path):
     # mass, which five words share.
     unigram_b = 0.5 / 5 + 0.5 / 5
     assert 10 ** model.log10(["a", "b"])[1] == pytest.approx(1 / 3 + 1.5 / 3 * unigram_b, 1e-4)
+
+
+def test_discounts_are_estimated_from_the_counts_of_counts(tmp_path):
+    times = {"a": 1, "b": 1, "c": 1, "d": 1, "e": 2, "f": 2, "g": 3, "h": 4}
+    model = built(tmp_path, [word for word in times for _ in range(times[word])], order=2)
+    # The bigrams have n1 to n4 of 8, 4, 2 and 2, so Y is 0.5 and the discounts are 0.5, 1.25 and 1.
+    freed_after_start = (4 * 0.5 + 2 * 1.25 + 2 * 1) / 15
+    assert 10 ** model.trie.backoff[START + 1] == pytest.approx(freed_after_start, 1e-4)
+
+
+def test_pruning_drops_the_ngrams_at_or_below_the_threshold(tmp_path):
+    built(tmp_path, ["a b", "a b", "a c"], order=2, prune=[0, 1])
+    bigrams = (tmp_path / "lm.arpa").read_text().partition("\\2-grams:")[2]
+    kept = {line.split("\t")[1] for line in bigrams.splitlines() if "\t" in line}
+    assert kept == {"<s> a", "a b", "b </s>"}
 
 
 def test_perplexity_is_that_of_the_written_file_and_held_out_sentences_stay_out(store, tmp_path):

@@ -23,7 +23,7 @@ def test_messy_common_voice_gives_exactly_the_expected_verdicts(tmp_path, packed
 
 
 @pytest.mark.parametrize("storage", ["compact", "flac", "wav"])
-def test_shards_are_plain_tars_with_a_member_a_clip(tmp_path, storage):
+def test_shards_are_plain_tars_with_one_member_per_clip(tmp_path, storage):
     corpus = shared("messy-common-voice/de")
     earsmith.prepare(corpus, tmp_path, storage=storage)
     rows, store = index_of(tmp_path), Store(tmp_path)
@@ -58,6 +58,32 @@ def test_length_drops_no_held_out_clip_and_repeats_and_shared_speakers_are_repor
     assert summary["findings"]["repeated_audio_in_train"] == 1
     assert summary["findings"]["shared_speakers"] == {"train and dev": 1}
     assert summary["findings"]["shared_sentences"] == {"train and test": 1}
+
+
+def test_more_than_50_characters_per_second_is_not_speech(tmp_path):
+    # Repeated letters count once each, although CTC would need a blank between them.
+    files = {
+        "train.csv": f"path,text\na.wav,{'ä' * 50}\nb.wav,{'ä' * 51}\n",
+        "dev.csv": "path,text\nc.wav,x\n",
+        "test.csv": "path,text\nd.wav,y\n",
+    }
+    corpus = write_files(tmp_path / "c", files | {f"{name}.wav": None for name in "abcd"})
+    earsmith.prepare(corpus, tmp_path / "s")
+    assert [(row["path"], row["reason"]) for row in rows_of(tmp_path / "s/rejected.tsv")] == [
+        ("b.wav", "text-too-long")
+    ]
+
+
+def test_no_rule_for_transcripts_applies_to_labels(tmp_path):
+    labels = ["Café & 7", "x" * 60]
+    files = {
+        f"{split}/{label}/a.wav": None for split in ("train", "dev", "test") for label in labels
+    }
+    summary = earsmith.prepare(
+        write_files(tmp_path / "c", files), tmp_path / "s", settings={"data.alphabet": "ab"}
+    )
+    assert summary["splits"]["train"]["labels"] == labels
+    assert (summary["rejected"], summary["notes"]) == (0, [])
 
 
 def test_all_validated_adds_clips_but_nothing_that_is_held_out(tmp_path):

@@ -46,6 +46,26 @@ def test_a_limit_takes_a_part_of_every_split(corpus, store, tmp_path, limit, lea
     assert {(row["path"], row["split"]) for row in index_of(tmp_path)} < whole
 
 
+def test_a_limit_chooses_clips_by_name_and_not_by_their_order(corpus, tmp_path):
+    reordered = shutil.copytree(corpus, tmp_path / "reordered")
+    lines = (corpus / "train.jsonl").read_text().splitlines()
+    (reordered / "train.jsonl").write_text("\n".join(reversed(lines)))
+    earsmith.prepare(corpus, tmp_path / "a", limit=10)
+    earsmith.prepare(reordered, tmp_path / "b", limit=10)
+    first, second = ({row["path"] for row in index_of(tmp_path / name)} for name in "ab")
+    assert first == second
+
+
+def test_a_changed_archive_is_refused(tmp_path):
+    def packed(text):
+        folder = write_files(tmp_path / "c", {"a.wav": None, "a.txt": text})
+        return shutil.make_archive(tmp_path / "c", "zip", folder)
+
+    earsmith.prepare(packed("one"), tmp_path / "s")
+    with pytest.raises(earsmith.UserError, match="before it changed"):
+        earsmith.prepare(packed("another text"), tmp_path / "s")
+
+
 def test_it_says_what_it_needs_and_stops_without_it(corpus, store, tmp_path, monkeypatch):
     size = (store / "audio-00000.tar").stat().st_size
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0.9 * size))
@@ -73,6 +93,8 @@ def test_it_continues_across_shards_after_an_interruption(
         journal.write('{"shard": 9, "en')
     with pytest.raises(earsmith.UserError, match="not finished"):
         earsmith.inspect(tmp_path)
+    with pytest.raises(earsmith.UserError, match="unfinished store of another"):
+        earsmith.prepare(corpus, tmp_path, storage="wav")
     earsmith.prepare(corpus, tmp_path)
     assert "Continuing" in capsys.readouterr().err
     assert all((Store(tmp_path).audio(row) == Store(store).audio(row)).all() for row in range(75))
@@ -146,6 +168,14 @@ def test_foreign_newer_and_cut_stores_are_refused(corpus, store, tmp_path):
             earsmith.inspect(copy)
     with pytest.raises(earsmith.UserError, match="holds other files"):
         earsmith.prepare(corpus, write_files(tmp_path / "mine", {"thesis.tex": "x"}))
+
+
+def test_a_header_that_lacks_an_optional_field_gets_its_default(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "copy")
+    header = json.loads((copy / "store.json").read_text())
+    del header["noise"]
+    (copy / "store.json").write_text(json.dumps(header))
+    assert Store(copy).noises() == []
 
 
 def test_a_store_inside_its_corpus_is_no_part_of_it(tmp_path):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,7 +53,11 @@ def test_normalising_twice_changes_nothing(text, language):
 def test_replacements_ignore_case_and_are_applied_once():
     normaliser = Normaliser("de", {"%": " Prozent", "Z.B.": "zum Beispiel", "zum": "zu dem"})
     assert normaliser("z.B. 5%") == "zum beispiel fünf prozent"
-    assert Normaliser.from_dict(normaliser.to_dict()) == normaliser
+
+
+def test_a_saved_normaliser_keeps_its_language_replacements_and_folds():
+    saved = json.dumps(Normaliser("de", {"%": " Prozent"}, {"é": "e"}).to_dict())
+    assert Normaliser.from_dict(json.loads(saved))("Café 5%") == "cafe fünf prozent"
 
 
 def test_a_language_goes_by_several_names():

@@ -10,10 +10,10 @@ _R = TypeVar("_R")
 
 
 def compiled(function: Callable[_P, _R], **options: object) -> Callable[_P, _R]:
-    """Machine code that releases the GIL, so that plain threads use every core.
+    """Compile to machine code that releases the GIL, so that plain threads use every core.
 
-    numba keeps it beside the source, or else in the user's cache folder. It looks only at the date
-    of the function's own file, so after editing a function, touch the files that call it.
+    numba caches the code beside the source, or else in the user's cache folder. It checks only the
+    date of a function's own file, so after editing a function, touch the files that call it.
     """
     try:
         return cast(Callable[_P, _R], numba.njit(function, nogil=True, cache=True, **options))
@@ -22,10 +22,10 @@ def compiled(function: Callable[_P, _R], **options: object) -> Callable[_P, _R]:
 
 
 def vectorised(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """As `compiled`, and free to reorder sums, so that its inner loops use SIMD."""
+    """Like `compiled`, but sums may be reordered, which lets inner loops use SIMD."""
     return compiled(function, fastmath=True, error_model="numpy")
 
 
 def inlined(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """A small part of a compiled function."""
+    """For a small helper that is inlined into the compiled functions that call it."""
     return cast(Callable[_P, _R], numba.njit(function, forceinline=True))

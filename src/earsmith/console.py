@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 
 PLAIN_LINE_SECONDS = 10.0
 
-_copies: list[TextIO] = []
+_log_files: list[TextIO] = []
 
 
 def note(message: str) -> None:
     """Tell the user something. A closed terminal or a full disk must not end the work."""
-    _write(message, [sys.stderr, *_copies])
+    _write(message, [sys.stderr, *_log_files])
 
 
 def _write(message: str, streams: list[TextIO]) -> None:
@@ -34,11 +34,11 @@ def warn(message: str) -> None:
 def copied_to(path: Path) -> Iterator[None]:
     """Append every note to a log file as well."""
     log = path.open("a", encoding="utf-8", errors="backslashreplace")
-    _copies.append(log)
+    _log_files.append(log)
     try:
         yield
     finally:
-        _copies.remove(log)
+        _log_files.remove(log)
         with suppress(OSError):
             log.close()
 
@@ -59,11 +59,11 @@ def size(byte_count: float) -> str:
 
 
 class Status:
-    """A bar with a few lines of text; without a terminal, the first line now and then."""
+    """A live bar above a few lines of text. Without a terminal, only the first line is noted."""
 
     def __init__(self) -> None:
         self._live: Live | None = None
-        self._shown = self._logged = time.monotonic()
+        self._shown_at = self._logged_at = time.monotonic()
 
     def __enter__(self) -> "Status":
         if sys.stderr.isatty():
@@ -87,16 +87,16 @@ class Status:
     @property
     def due(self) -> bool:
         """Whether it is time to `show` again."""
-        return time.monotonic() - self._shown >= (0.25 if self._live else PLAIN_LINE_SECONDS)
+        return time.monotonic() - self._shown_at >= (0.25 if self._live else PLAIN_LINE_SECONDS)
 
     def show(self, fraction: float, line: str, *more: str) -> None:
-        self._shown = time.monotonic()
+        self._shown_at = time.monotonic()
         if not self._live:
             note(line)
             return
-        if _copies and self._shown - self._logged >= PLAIN_LINE_SECONDS:
-            self._logged = self._shown
-            _write(line, _copies)
+        if _log_files and self._shown_at - self._logged_at >= PLAIN_LINE_SECONDS:
+            self._logged_at = self._shown_at
+            _write(line, _log_files)
         from rich.console import Group
         from rich.progress_bar import ProgressBar as Bar
         from rich.text import Text
@@ -114,7 +114,8 @@ class ProgressBar(Status):
         super().__init__()
         self._title, self._total, self._unit = title, max(total, 1), unit
         self._done = 0
-        self._first: tuple[float, int] | None = None
+        # The time and the amount done at the first call of `advance`.
+        self._baseline: tuple[float, int] | None = None
 
     def __enter__(self) -> "ProgressBar":
         super().__enter__()
@@ -122,11 +123,11 @@ class ProgressBar(Status):
 
     def advance(self, amount: int = 1) -> None:
         self._done += amount
-        # The first piece pays for loading and compiling, so the pace is taken from its end.
-        started, skipped = self._first = self._first or (time.monotonic(), self._done)
+        # The first piece of work includes loading and compiling, so the estimate leaves it out.
+        started, done_before = self._baseline = self._baseline or (time.monotonic(), self._done)
         if self.due and self._done:
             line = f"{self._title}: {self._done:,} of {self._total:,} {self._unit}"
-            if self._done > skipped:
-                each = (time.monotonic() - started) / (self._done - skipped)
-                line += f", {duration(each * max(self._total - self._done, 0))} left"
+            if self._done > done_before:
+                seconds_each = (time.monotonic() - started) / (self._done - done_before)
+                line += f", {duration(seconds_each * max(self._total - self._done, 0))} left"
             self.show(self._done / self._total, line)

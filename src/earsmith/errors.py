@@ -1,4 +1,4 @@
-"""What the user can fix, and the exit statuses."""
+"""The errors that are shown without a traceback, and the exit statuses."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 EXIT_BUG = 1
 EXIT_USER = 2
-EXIT_PAUSED = 75  # EX_TEMPFAIL: the same command continues
+EXIT_PAUSED = 75  # EX_TEMPFAIL. Running the same command again continues the run.
 
 
 class UserError(Exception):
@@ -17,7 +17,7 @@ class JobError(RuntimeError):
     """A process of a training job crashed, was killed or hung. The message holds its error."""
 
 
-# The faults of a file system that a user can mend, wherever they strike.
+# The file system errors that a user can fix, whichever command meets them.
 _FIXES = {
     errno.ENOSPC: "Free some space, then run the same command.",
     errno.EDQUOT: "Free some of your quota, then run the same command.",
@@ -33,7 +33,7 @@ _FIXES = {
 
 
 def message_for_user(error: BaseException) -> str | None:
-    """None unless the user can fix it."""
+    """The message for an error that the user can fix; None for any other, which is a bug."""
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.errno in _FIXES:

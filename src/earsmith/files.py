@@ -10,11 +10,13 @@ from typing import Any
 from earsmith.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
+# For JSON that has no fixed set of keys, such as a Kubernetes manifest.
+JsonObject = dict[str, Any]
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the name `path` once it is whole and on disk."""
+    """Yield a temporary path to write to, then sync that file and rename it to `path`."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         yield partial
@@ -29,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    """Delete a file if possible. NFS refuses while another client has it open: no matter."""
+    """Delete a file, ignoring failure: NFS refuses while another client has the file open."""
     with suppress(OSError):
         path.unlink()
 
@@ -43,10 +45,11 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
+def read_versioned(path: Path, kind: str, newest: int) -> JsonObject:
     """Read the JSON header of a store, run or model, refusing foreign and newer ones.
 
-    The header holds `"format": "earsmith-<kind>"` and an integer `"version"`.
+    The header holds `"format": "earsmith-<kind>"` and an integer `"version"`. Its other keys
+    depend on the kind, so the caller gives the result its type.
     """
     try:
         header = json.loads(path.read_text(encoding="utf-8"))
@@ -75,7 +78,7 @@ def spreadsheet_cell(text: str) -> str:
 
 
 def table_lines(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
-    """TSV, with the first row's keys as titles."""
+    """TSV, with the first row's keys as the header."""
     for number, row in enumerate(rows):
         if not number:
             yield "\t".join(row)
@@ -91,7 +94,7 @@ def write_table(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
 
 
 def check_table_place(path: Path, titles: str) -> None:
-    """Only an earlier table of the same kind may be replaced."""
+    """Refuse to overwrite `path` unless it is empty or a table that starts with `titles`."""
     if not path.exists():
         return
     if path.is_file():

@@ -1,4 +1,4 @@
-"""Work on several cores, in bounded memory."""
+"""Mapping over threads, in order and in bounded memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 def ordered_map(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
-    """As `Executor.map`, which would take all the items at once."""
+    """Like `Executor.map`, but it reads only a few items per thread ahead of the results."""
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -130,10 +130,10 @@ def test_ranks_follow_sockets_and_granted_cores(tmp_path, monkeypatch):
         (folder / "physical_package_id").write_text(str(cpu % 2))
         (folder / "core_id").write_text(str(cpu // 2 % 2))
     monkeypatch.setattr(sockets, "TOPOLOGY", tmp_path)
-    assert sockets.divide(list(range(8)), 8, None) == [[0, 2], [1, 3]]
-    assert sockets.divide(list(range(8)), 8, 4) == [[0], [2], [1], [3]]
-    assert sockets.divide([0, 1, 2], 3, None) == [[0, 2, 1]]
-    assert sockets.divide(list(range(8)), 2, None) == [[]]
+    assert sockets.divide_cores(list(range(8)), 8, None) == [[0, 2], [1, 3]]
+    assert sockets.divide_cores(list(range(8)), 8, 4) == [[0], [2], [1], [3]]
+    assert sockets.divide_cores([0, 1, 2], 3, None) == [[0, 2, 1]]
+    assert sockets.divide_cores(list(range(8)), 2, None) == [[]]
 
 
 def test_a_local_run_is_followed_and_cancelled_like_any_other(store, tmp_path):

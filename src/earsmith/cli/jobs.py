@@ -33,7 +33,7 @@ def logs(
 def wait(run: RunFolder, as_json: options.Json = False) -> None:
     """Wait until a run ends, and exit with its result."""
     _show(result := earsmith.wait(run), as_json)
-    raise Exit(result["exit_status"])
+    raise Exit(result["exit_status"] or 0)
 
 
 def cancel(run: RunFolder, as_json: options.Json = False) -> None:

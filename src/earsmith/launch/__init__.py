@@ -1,1 +1,1 @@
-"""Start and watch the processes of a job."""
+"""Starting, following and stopping a run's processes, on this machine or through a scheduler."""

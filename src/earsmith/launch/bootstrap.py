@@ -11,13 +11,13 @@ from importlib import metadata
 
 
 def is_met(requirement: str) -> bool:
-    name, _, least = requirement.partition(">=")
+    name, _, minimum = requirement.partition(">=")
     try:
-        versions = (metadata.version(name), least)
+        versions = (metadata.version(name), minimum)
     except metadata.PackageNotFoundError:
         return False
-    have, need = ([int(n) for n in re.findall(r"\d+", version)] for version in versions)
-    return have >= need
+    installed, required = ([int(n) for n in re.findall(r"\d+", version)] for version in versions)
+    return installed >= required
 
 
 if __name__ == "__main__":

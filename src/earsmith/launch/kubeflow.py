@@ -11,16 +11,18 @@ from typing import Any
 
 from earsmith.console import warn
 from earsmith.errors import UserError, require_extra
+from earsmith.files import JsonObject
 from earsmith.launch import pod
 from earsmith.launch.scheduler import JobState, Submission
 from earsmith.launch.scripts import job_name
 from earsmith.runs.chain import JobChain
 
-GROUP, VERSION, NODE = "trainer.kubeflow.org", "v1alpha1", "node"
-REQUEST_SECONDS = 20
+GROUP, VERSION, NODE_NAME = "trainer.kubeflow.org", "v1alpha1", "node"
+REQUEST_TIMEOUT_SECONDS = 20
+_Pod = Any  # kubernetes.client.V1Pod, which has no type annotations.
 
 
-def manifest(submission: Submission, name: str) -> dict[str, Any]:
+def manifest(submission: Submission, name: str) -> JsonObject:
     cluster = submission.cluster
     resources = {"cpu": str(cluster.cores), "memory": f"{cluster.megabytes}Mi"}
     resources |= {"nvidia.com/gpu": str(cluster.gpus_per_node)} if cluster.gpus_per_node else {}
@@ -28,21 +30,21 @@ def manifest(submission: Submission, name: str) -> dict[str, Any]:
         {"name": "data", "mountPath": cluster.mount},
         {"name": "shm", "mountPath": "/dev/shm"},
     ]
-    pods = {
+    pod_spec = {
         "volumes": [
             {"name": "data", "persistentVolumeClaim": {"claimName": cluster.volume}},
             {"name": "shm", "emptyDir": {"medium": "Memory"}},
         ],
-        "containers": [{"name": NODE, "volumeMounts": mounts}],
+        "containers": [{"name": NODE_NAME, "volumeMounts": mounts}],
     }
-    jobs = [{"name": NODE, "template": {"spec": {"template": {"spec": pods}}}}]
+    jobs = [{"name": NODE_NAME, "template": {"spec": {"template": {"spec": pod_spec}}}}]
     trainer = {
         **({"image": cluster.image} if cluster.image else {}),
         "numNodes": cluster.nodes,
         "resourcesPerNode": {"requests": resources, "limits": dict(resources)},
-        "command": list(map(_literal, pod.command(submission))),
-        "args": list(map(_literal, submission.arguments)),
-        "env": [{"name": k, "value": _literal(v)} for k, v in pod.environment(submission).items()],
+        "command": list(map(_escape, pod.command(submission))),
+        "args": list(map(_escape, submission.arguments)),
+        "env": [{"name": k, "value": _escape(v)} for k, v in pod.environment(submission).items()],
     }
     patch = {
         "manager": f"{GROUP}/kubeflow-sdk",
@@ -87,11 +89,11 @@ def submit(submission: Submission, chain: JobChain) -> str:
     spec = manifest(submission, name)["spec"]
     trainer = spec["trainer"]
     fix = (
-        f"`kubectl get clustertrainingruntimes` must list {cluster.runtime}. If it does "
-        f"not, install "
-        "Kubeflow Trainer 2.2 or newer with its runtimes, or name another runtime in a profile."
+        f"`kubectl get clustertrainingruntimes` must list {cluster.runtime}. If it does not, "
+        "install Kubeflow Trainer 2.2 or newer with its runtimes, or name another runtime in a "
+        "profile."
     )
-    with _asking(fix):
+    with _api_errors(fix):
         runtime = client.get_runtime(cluster.runtime)
     _check_volume(client, cluster.volume, cluster.nodes)
     container = CustomTrainerContainer(
@@ -101,14 +103,14 @@ def submit(submission: Submission, chain: JobChain) -> str:
         env={variable["name"]: variable["value"] for variable in trainer["env"]},
     )
     patch = options.RuntimePatch(spec["runtimePatches"][0]["trainingRuntimeSpec"])
-    chosen = [
+    job_options = [
         options.Name(name),
         options.TrainerCommand(trainer["command"]),
         options.TrainerArgs(trainer["args"]),
         patch,
     ]
-    with _asking("Mend what the server names, in the flags or the profile."):
-        client.train(runtime=runtime, trainer=container, options=chosen)
+    with _api_errors("Mend what the server names, in the flags or the profile."):
+        client.train(runtime=runtime, trainer=container, options=job_options)
     chain.begin(
         {"scheduler": "kubeflow", "namespace": client.backend.namespace, "context": cluster.context}
     )
@@ -116,73 +118,80 @@ def submit(submission: Submission, chain: JobChain) -> str:
 
 
 def jobs(chain: JobChain) -> list[JobState]:
-    """The SDK's own `get_job` calls a running job Created once it has any condition."""
-    backend, found = _backend(chain), []
+    """Read each TrainJob directly.
+
+    The SDK's `get_job` reports a running job as Created once the job has any condition.
+    """
+    backend, states = _backend(chain), []
     for name in chain.ids():
         job = None
-        with _asking("", absent_is_fine=True):
+        with _api_errors("", ignore_missing=True):
             job = backend.custom_api.get_namespaced_custom_object(
                 GROUP,
                 VERSION,
                 backend.namespace,
                 "trainjobs",
                 name,
-                _request_timeout=REQUEST_SECONDS,
+                _request_timeout=REQUEST_TIMEOUT_SECONDS,
             )
         if job:
-            found.append(_state(name, job, _pods(backend, name)))
-    return found
+            states.append(_job_state(name, job, _newest_pods(backend, name)))
+    return states
 
 
 def remove(chain: JobChain, ids: Sequence[str]) -> None:
     """Deleting a pod sends it SIGTERM, on which the run saves a checkpoint."""
     for name in ids:
-        with _asking("", absent_is_fine=True):
+        with _api_errors("", ignore_missing=True):
             _backend(chain).delete_job(name)
 
 
 def remote_log(chain: JobChain, last: int | None) -> Iterator[str]:
     backend = _backend(chain)
     for name in chain.ids():
-        first = _pods(backend, name).get("0")
-        if first and first.status.phase != "Pending":
-            with _asking(
-                "The pod's node may be down: see `kubectl get pods`.", absent_is_fine=True
+        first_pod = _newest_pods(backend, name).get("0")
+        if first_pod and first_pod.status.phase != "Pending":
+            with _api_errors(
+                "The pod's node may be down: see `kubectl get pods`.", ignore_missing=True
             ):
                 response = backend.core_api.read_namespaced_pod_log(
-                    first.metadata.name,
+                    first_pod.metadata.name,
                     backend.namespace,
-                    container=NODE,
+                    container=NODE_NAME,
                     tail_lines=last,
                     _preload_content=False,
-                    _request_timeout=REQUEST_SECONDS,
+                    _request_timeout=REQUEST_TIMEOUT_SECONDS,
                 )
                 yield from response.data.decode(errors="replace").splitlines()
 
 
-def _state(name: str, job: dict[str, Any], pods: dict[str, Any]) -> JobState:
-    held = [c for c in job.get("status", {}).get("conditions", []) if c["status"] == "True"]
-    for condition in held:
+def _job_state(name: str, job: JsonObject, pods: dict[str, _Pod]) -> JobState:
+    true_conditions = [
+        c for c in job.get("status", {}).get("conditions", []) if c["status"] == "True"
+    ]
+    for condition in true_conditions:
         if state := {"Complete": "finished", "Failed": "failed"}.get(condition["type"]):
             return JobState(name, state, condition.get("message", ""))
     if pods and all(one.status.phase != "Pending" for one in pods.values()):
         return JobState(name, "running")
-    reasons = [condition.get("message") for condition in held]
+    reasons = [condition.get("message") for condition in true_conditions]
     for status in (one.status for one in pods.values()):
         reasons += [c.message for c in status.conditions or () if c.status == "False"]
         waiting = (c.state.waiting for c in status.container_statuses or () if c.state.waiting)
-        reasons += [why.message or why.reason for why in waiting]
+        reasons += [state.message or state.reason for state in waiting]
     return JobState(
         name, "pending", next(filter(None, reversed(reasons)), "no pod has started yet")
     )
 
 
-def _pods(backend: Any, name: str) -> dict[str, Any]:
-    """The newest pod of each node."""
-    labels = f"jobset.sigs.k8s.io/jobset-name={name},jobset.sigs.k8s.io/replicatedjob-name={NODE}"
-    with _asking(""):
+def _newest_pods(backend: Any, name: str) -> dict[str, _Pod]:
+    """The newest pod of each node, by the node's index."""
+    labels = (
+        f"jobset.sigs.k8s.io/jobset-name={name},jobset.sigs.k8s.io/replicatedjob-name={NODE_NAME}"
+    )
+    with _api_errors(""):
         pods = backend.core_api.list_namespaced_pod(
-            backend.namespace, label_selector=labels, _request_timeout=REQUEST_SECONDS
+            backend.namespace, label_selector=labels, _request_timeout=REQUEST_TIMEOUT_SECONDS
         ).items
     return {
         one.metadata.labels.get("batch.kubernetes.io/job-completion-index", "0"): one
@@ -218,16 +227,17 @@ def _client(namespace: str | None, context: str | None) -> Any:
     require_extra("kubeflow", "kubeflow", "Kubeflow")
     from kubeflow.trainer import KubernetesBackendConfig, TrainerClient
 
-    for name in ("kubeflow", "urllib3"):  # They log each retry, and we report the outcome.
+    for name in ("kubeflow", "urllib3"):  # They log every retry, but only the outcome matters.
         logging.getLogger(name).setLevel(logging.ERROR)
-    with _asking(
+    with _api_errors(
         "Point KUBECONFIG at the cluster's configuration, and try `kubectl get trainjobs`."
     ):
         return TrainerClient(KubernetesBackendConfig(namespace=namespace, context=context))
 
 
 @contextmanager
-def _asking(fix: str, *, absent_is_fine: bool = False) -> Iterator[None]:
+def _api_errors(fix: str, *, ignore_missing: bool = False) -> Iterator[None]:
+    """Turn a failed call to the cluster into a `UserError` that ends with `fix`."""
     try:
         yield
     except Exception as error:  # The SDK, the client and urllib3 share no base class.
@@ -238,7 +248,7 @@ def _asking(fix: str, *, absent_is_fine: bool = False) -> Iterator[None]:
                 f"{str(cause).strip().partition(chr(10))[0]}\n"
                 "Check KUBECONFIG and your network: `kubectl get trainjobs` must work."
             ) from None
-        if status == 404 and absent_is_fine:
+        if status == 404 and ignore_missing:
             return
         try:
             message = json.loads(cause.body)["message"]
@@ -248,6 +258,6 @@ def _asking(fix: str, *, absent_is_fine: bool = False) -> Iterator[None]:
         raise UserError(f"Kubernetes answered {status}: {message}\n{fix}".strip()) from None
 
 
-def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME) in commands and variables, and reads $$ as $."""
+def _escape(text: str) -> str:
+    """Escape text for Kubernetes, which expands $(NAME) in commands and variables, and $$ to $."""
     return re.sub(r"\$(?=[$(])", "$$", text)

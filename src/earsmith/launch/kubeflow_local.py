@@ -14,7 +14,7 @@ from earsmith.launch import pod
 from earsmith.launch.scheduler import Submission
 
 
-def _become_pod(job):  # type: ignore[no-untyped-def]  # The SDK copies this source to a file.
+def _exec_pod_command(job):  # type: ignore[no-untyped-def]  # The SDK copies this source to a file.
     import os
 
     os.chdir(job["folder"])
@@ -28,7 +28,7 @@ def run_locally(submission: Submission) -> tuple[bool, list[str]]:
 
     client: Any = TrainerClient(LocalProcessBackendConfig())
     runtime = deepcopy(client.get_runtime(submission.cluster.runtime))
-    # For its own framework the SDK would install a second PyTorch, only to get torchrun.
+    # With the runtime's own framework, the SDK would install a second PyTorch just for torchrun.
     runtime.trainer.framework = "python"
     job = {
         "command": [sys.executable, *pod.command(submission)[1:], *submission.arguments],
@@ -36,11 +36,11 @@ def run_locally(submission: Submission) -> tuple[bool, list[str]]:
         "folder": str(Path.cwd()),
     }
     # The SDK looks for Python on the PATH, and changes the working folder of its caller.
-    path = os.environ.get("PATH", "")
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), path])
+    original_path = os.environ.get("PATH", "")
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), original_path])
     try:
         with chdir(Path.cwd()):
-            name = client.train(runtime=runtime, trainer=CustomTrainer(_become_pod, job))
+            name = client.train(runtime=runtime, trainer=CustomTrainer(_exec_pod_command, job))
             lines: list[str] = []
             while True:
                 status = client.get_job(name).status
@@ -51,4 +51,4 @@ def run_locally(submission: Submission) -> tuple[bool, list[str]]:
                     return status == "Complete", lines
                 time.sleep(0.5)
     finally:
-        os.environ["PATH"] = path
+        os.environ["PATH"] = original_path

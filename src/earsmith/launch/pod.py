@@ -1,4 +1,4 @@
-"""What a Kubeflow pod runs. The submitter's earsmith travels in the pod's environment."""
+"""What a Kubeflow pod runs. The submitter's earsmith is zipped into the pod's environment."""
 
 import base64
 import io
@@ -7,10 +7,10 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-from earsmith.launch.scheduler import PACKAGE, Submission
+from earsmith.launch.scheduler import PACKAGE_FOLDER, Submission
 
 CODE_PREFIX = "EARSMITH_CODE_"
-_PART_CHARACTERS = 100_000  # Linux allows one variable 128 kB.
+_PART_CHARACTERS = 100_000  # Linux limits one environment variable to 128 kB.
 
 
 def command(submission: Submission) -> list[str]:
@@ -22,28 +22,31 @@ def command(submission: Submission) -> list[str]:
 
 
 def environment(submission: Submission) -> dict[str, str]:
-    cluster, code = submission.cluster, _packed_code()
+    """The pod's variables, including the code and the requirements that `bootstrap.py` reads."""
+    cluster, code = submission.cluster, _zipped_package()
     extras = ["", "train", *["pretrained"] * submission.needs_transformers]
-    needs = (line.partition(";") for line in metadata.requires("earsmith") or ())
-    names = {
+    requirements = (line.partition(";") for line in metadata.requires("earsmith") or ())
+    needed = {
         name.strip(): None
-        for name, _, marker in needs
+        for name, _, marker in requirements
         if "".join(re.findall(r"['\"](\w+)", marker)) in extras
     }
-    parts = (code[at : at + _PART_CHARACTERS] for at in range(0, len(code), _PART_CHARACTERS))
+    parts = (
+        code[start : start + _PART_CHARACTERS] for start in range(0, len(code), _PART_CHARACTERS)
+    )
     return {
         "EARSMITH_JOB": "kubeflow",
         "EARSMITH_NODES": str(cluster.nodes),
         "EARSMITH_GPUS": str(cluster.gpus_per_node),
-        "EARSMITH_NEEDS": " ".join(names),
+        "EARSMITH_NEEDS": " ".join(needed),
         **submission.environment,
         **{name: str(value) for name, value in cluster.environment.items()},
         **{f"{CODE_PREFIX}{number}": part for number, part in enumerate(parts)},
     }
 
 
-def _packed_code() -> str:
-    root, packed = PACKAGE, io.BytesIO()
+def _zipped_package() -> str:
+    root, packed = PACKAGE_FOLDER, io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path in sorted(root.rglob("*.py")):
             member = zipfile.ZipInfo(str(path.relative_to(root.parent)))

@@ -1,4 +1,8 @@
-"""What earsmith asks of a scheduler. A new one is one module, and one line in `_MODULES`."""
+"""The interface to a scheduler. Each is a module with the functions of `Scheduler`.
+
+A new one needs an entry in `_MODULES` and its name in `settings.cluster.Kind`. Its job script must
+set the variables that `topology.node_of_job` reads.
+"""
 
 import shutil
 import subprocess
@@ -19,8 +23,8 @@ _MODULES = {
     **dict.fromkeys(("pbs", "openpbs", "torque"), "pbs"),
     "kubeflow": "kubeflow",
 }
-COMMAND_SECONDS = 120
-PACKAGE = Path(__file__).parents[1]
+CLIENT_TIMEOUT_SECONDS = 120
+PACKAGE_FOLDER = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,13 @@ class Submission:
     cluster: "Cluster"
     run: Path
     arguments: list[str]
-    """What follows `earsmith` on each node."""
+    """The arguments of the `earsmith` command that each node runs."""
     time_limit: float | None
+    """Seconds per job."""
     chained: bool
     """Whether further jobs follow until the run is done. A trial is one job."""
     folders: list[Path] = field(default_factory=list)
-    """What a container must see."""
+    """The folders to bind into a container."""
     environment: dict[str, str] = field(default_factory=dict)
     needs_transformers: bool = False
 
@@ -42,13 +47,13 @@ class Submission:
 class JobState:
     id: str
     state: str
-    """pending or running. Where the run folder is out of sight, also finished or failed."""
+    """pending or running. A scheduler with a `remote_log` also gives finished or failed."""
     reason: str = ""
 
 
 class Scheduler(Protocol):
     def render(self, submission: Submission) -> str:
-        """The script or manifest. This changes nothing."""
+        """Return the job script or manifest, without writing or submitting anything."""
 
     def submit(self, submission: Submission, chain: JobChain) -> str:
         """Begin the chain, and return the id of its first job."""
@@ -56,10 +61,11 @@ class Scheduler(Protocol):
     def jobs(self, chain: JobChain) -> list[JobState]:
         """The chain's jobs that are waiting or running."""
 
-    def remove(self, chain: JobChain, ids: Sequence[str]) -> None: ...
+    def remove(self, chain: JobChain, ids: Sequence[str]) -> None:
+        """Cancel these jobs. One that has already ended is not an error."""
 
     def remote_log(self, chain: JobChain, last: int | None) -> Iterator[str] | None:
-        """The lines of the log, or the `last` few; None where the run folder has them."""
+        """The log's lines, or its `last` lines. None if the log is in the run folder."""
 
 
 def scheduler_named(name: str) -> Scheduler:
@@ -68,32 +74,38 @@ def scheduler_named(name: str) -> Scheduler:
     return scheduler
 
 
-def ask(
+def run_client(
     command: Sequence[str], fix: str, *, cwd: Path | None = None, harmless: Sequence[str] = ()
 ) -> str:
-    """Run a scheduler's client. A refusal is shown in its own words, unless they are `harmless`."""
+    """Run a scheduler's command and return its output.
+
+    A failure raises a `UserError` with the command's own message and then `fix`, unless that
+    message contains one of the lower-case phrases in `harmless`.
+    """
     if shutil.which(command[0]) is None:
         raise UserError(
             f"{command[0]} is not on the PATH. Run this on the cluster's login node, after loading "
             "the scheduler's module if the site has one. --dry-run prints the script anywhere."
         )
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command,
             cwd=cwd,
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=COMMAND_SECONDS,
+            timeout=CLIENT_TIMEOUT_SECONDS,
             stdin=subprocess.DEVNULL,
         )
     except subprocess.TimeoutExpired:
         raise UserError(
-            f"{command[0]} gave no answer in {COMMAND_SECONDS} s. Try again later."
+            f"{command[0]} gave no answer in {CLIENT_TIMEOUT_SECONDS} s. Try again later."
         ) from None
-    complaint = done.stderr.strip() or done.stdout.strip() or f"exit status {done.returncode}"
-    if done.returncode and not any(words in complaint.lower() for words in harmless):
+    message = (
+        process.stderr.strip() or process.stdout.strip() or f"exit status {process.returncode}"
+    )
+    if process.returncode and not any(phrase in message.lower() for phrase in harmless):
         raise UserError(
-            f"{command[0]} failed:\n  {complaint.replace(chr(10), chr(10) + '  ')}\n{fix}"
+            f"{command[0]} failed:\n  {message.replace(chr(10), chr(10) + '  ')}\n{fix}"
         )
-    return done.stdout.strip()
+    return process.stdout.strip()

@@ -8,66 +8,67 @@ import sys
 from pathlib import Path
 
 from earsmith.files import write_text
-from earsmith.launch.scheduler import PACKAGE, Submission
+from earsmith.launch.scheduler import PACKAGE_FOLDER, Submission
 from earsmith.runs.chain import MAX_TRIES, JobChain
 from earsmith.runs.folder import Run
 
-_CODE = "code"
+_CODE_FOLDER = "code"
 
 
 def job_name(run: Path) -> str:
-    """Valid for every scheduler, and as a Kubernetes name."""
+    """A name for the run's jobs that every scheduler and Kubernetes accept."""
     return f"es-{re.sub('[^a-z0-9]+', '-', run.name.lower())}"[:15].rstrip("-")
 
 
-def clock(seconds: float) -> str:
-    """Rounded up to a minute, as Slurm would."""
+def wall_time(seconds: float) -> str:
+    """H:MM:SS, rounded up to a whole minute as Slurm would."""
     return "{}:{:02}:00".format(*divmod(math.ceil(seconds / 60), 60))
 
 
 def preamble(submission: Submission) -> list[str]:
-    """Sets $job, $node (the command for one node) and the environment."""
+    """Lines that set the environment, $job (the chain's folder) and $node (one node's command)."""
     cluster, chain = submission.cluster, Run(submission.run).chain
-    own = {
+    resources = {
         "EARSMITH_NODES": cluster.nodes,
         "EARSMITH_CORES": cluster.cores,
         "EARSMITH_GPUS": cluster.gpus_per_node,
     }
-    given = {
+    variables = {
         name: str(value) for name, value in (submission.environment | cluster.environment).items()
     }
     python = [cluster.python or sys.executable]
     if cluster.image:
-        # The submitter's own earsmith runs, so the image needs only the dependencies.
+        # The job runs a copy of the submitter's earsmith, so the image needs only its dependencies.
         paths = filter(
-            None, [str(chain.path / _CODE), str(cluster.environment.get("PYTHONPATH", ""))]
+            None, [str(chain.path / _CODE_FOLDER), str(cluster.environment.get("PYTHONPATH", ""))]
         )
-        inside = (
-            f"{name}={value}" for name, value in (given | {"PYTHONPATH": ":".join(paths)}).items()
+        assignments = (
+            f"{name}={value}"
+            for name, value in (variables | {"PYTHONPATH": ":".join(paths)}).items()
         )
         python = [
             "exec",
             *_container_options(submission),
             cluster.image,
             "env",
-            *inside,
+            *assignments,
             cluster.python or "python3",
         ]
-    runtime = '"$(command -v apptainer || command -v singularity || echo apptainer)" ' * bool(
+    apptainer = '"$(command -v apptainer || command -v singularity || echo apptainer)" ' * bool(
         cluster.image
     )
     return [
         f"job={shlex.quote(str(chain.path))}",
         f'exec >>"$job/{chain.log.name}" 2>&1',
         *(f"module load {shlex.quote(module)}" for module in cluster.modules),
-        "export " + " ".join(f"{name}={value}" for name, value in own.items()),
+        "export " + " ".join(f"{name}={value}" for name, value in resources.items()),
         *(
             f"export {name}={shlex.quote(value)}"
-            for name, value in given.items()
+            for name, value in variables.items()
             if not cluster.image
         ),
         f"cd {shlex.quote(str(Path.cwd()))}",
-        f"node=({runtime}{shlex.join(python)} -P -m earsmith",
+        f"node=({apptainer}{shlex.join(python)} -P -m earsmith",
         f"  {shlex.join(submission.arguments)})",
     ]
 
@@ -77,8 +78,8 @@ def shebang(submission: Submission) -> str:
     return "#!/bin/bash -l" if submission.cluster.modules else "#!/bin/bash"
 
 
-def guard(chain: JobChain) -> list[str]:
-    """Ends a chain that is over or stuck, and turns a signal into a request to pause."""
+def chain_guard(chain: JobChain) -> list[str]:
+    """Lines that exit if the chain is over or stuck, and turn a signal into a pause request."""
     tries, ended, pause = (
         f'"$job/{f.name}"' for f in (chain.tries_file, chain.ended_file, chain.pause_file)
     )
@@ -98,9 +99,9 @@ def write_script(submission: Submission, chain: JobChain, script: str) -> None:
     chain.begin({"scheduler": submission.cluster.scheduler})
     write_text(chain.script, script)
     if submission.cluster.image:
-        shutil.rmtree(chain.path / _CODE, ignore_errors=True)
+        shutil.rmtree(chain.path / _CODE_FOLDER, ignore_errors=True)
         ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(PACKAGE, chain.path / _CODE / "earsmith", ignore=ignore)
+        shutil.copytree(PACKAGE_FOLDER, chain.path / _CODE_FOLDER / "earsmith", ignore=ignore)
 
 
 def _container_options(submission: Submission) -> list[str]:
@@ -113,8 +114,8 @@ def _container_options(submission: Submission) -> list[str]:
         ):
             continue
         if re.search('[,:"]', str(folder)):  # --bind would take these for separators.
-            cell = str(folder).replace('"', '""')
-            options += ["--mount", f'type=bind,"src={cell}","dst={cell}"']
+            escaped = str(folder).replace('"', '""')
+            options += ["--mount", f'type=bind,"src={escaped}","dst={escaped}"']
         else:
             options += ["--bind", str(folder)]
     return [*options, *(word for bind in cluster.binds for word in ("--bind", bind))]

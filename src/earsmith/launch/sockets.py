@@ -1,4 +1,4 @@
-"""Ranks for a CPU node: one a socket, pinned to its cores, so that its memory is near."""
+"""Ranks on a CPU node: one per socket, pinned to that socket's cores so that memory is local."""
 
 import math
 import os
@@ -12,27 +12,32 @@ TOPOLOGY = Path("/sys/devices/system/cpu")
 def cores_of_ranks(procs: int | None) -> list[list[int]]:
     """The CPUs for each rank. A list is empty where the rank must not be pinned."""
     allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    return divide(allowed, usable_cores(), procs)
+    return divide_cores(allowed, usable_cores(), procs)
 
 
-def divide(allowed: list[int], granted: int, procs: int | None) -> list[list[int]]:
+def divide_cores(allowed: list[int], granted: int, procs: int | None) -> list[list[int]]:
+    """Divide the `allowed` CPUs among the ranks. `granted` is how many the job may keep busy.
+
+    Without `procs` there is one rank per socket, or a single rank if the sockets differ in size.
+    """
     sockets: dict[str, dict[str, int]] = {}
-    for cpu in allowed:  # One thread a core: a second only competes for the same vector units.
-        sockets.setdefault(_read(cpu, "physical_package_id"), {}).setdefault(
-            _read(cpu, "core_id") or str(cpu), cpu
-        )
-    cores = [list(socket.values()) for socket in sockets.values()]
+    # Only one hardware thread per core is used, since a second competes for the same vector units.
+    for cpu in allowed:
+        socket = sockets.setdefault(_read_topology(cpu, "physical_package_id"), {})
+        socket.setdefault(_read_topology(cpu, "core_id") or str(cpu), cpu)
+    cores_by_socket = [list(socket.values()) for socket in sockets.values()]
     if granted < len(allowed) or not allowed:
-        # The job is not confined, so which cores other jobs use is unknown.
-        return [[]] * (procs or max(math.ceil(len(cores) * granted / max(len(allowed), 1)), 1))
-    if procs is None and max(map(len, cores)) <= 1.25 * min(map(len, cores)):
-        return cores
-    flat, procs = [cpu for socket in cores for cpu in socket], procs or 1
-    share = len(flat) // procs
-    return [flat[rank * share : (rank + 1) * share] for rank in range(procs)]
+        # The job is not confined to its cores, so pinning might pick those that other jobs use.
+        granted_sockets = math.ceil(len(cores_by_socket) * granted / max(len(allowed), 1))
+        return [[]] * (procs or max(granted_sockets, 1))
+    if procs is None and max(map(len, cores_by_socket)) <= 1.25 * min(map(len, cores_by_socket)):
+        return cores_by_socket
+    cores, procs = [cpu for socket in cores_by_socket for cpu in socket], procs or 1
+    per_rank = len(cores) // procs
+    return [cores[rank * per_rank : (rank + 1) * per_rank] for rank in range(procs)]
 
 
-def _read(cpu: int, name: str) -> str:
+def _read_topology(cpu: int, name: str) -> str:
     try:
         return (TOPOLOGY / f"cpu{cpu}" / "topology" / name).read_text()
     except OSError:

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from earsmith.errors import UserError
 
-# Rank, size, local rank and local size. Open MPI comes before Slurm, whose variables it inherits.
+# Each launcher's variables for the rank, size, local rank and local size. They are tried before
+# Slurm's, because a launcher that runs inside a Slurm job inherits those too.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
 )
-_JOB_NAMES = (
+# Together these tell one launch from any other.
+_JOB_ID_VARIABLES = (
     *("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PBS_JOBID"),
     *("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"),
 )
@@ -26,7 +28,7 @@ class RankInfo:
     local_rank: int = 0
     local_size: int = 1
     rendezvous: str = "env://"
-    """A URL that `torch.distributed` takes, or `note://NAME`: rank 0 writes down its address."""
+    """A URL that `torch.distributed` takes, or `note://NAME` for a file with rank 0's address."""
 
 
 @dataclass(frozen=True)
@@ -36,26 +38,30 @@ class Node:
     index: int
     count: int
     job: str
+    """The scheduler's id for the job, safe in a file name. Empty on Kubeflow."""
     rendezvous: str
     procs: int | None = None
 
 
 def rank_from_environment() -> RankInfo | None:
-    """The place that torchrun, mpirun or srun gave this process."""
+    """The rank that torchrun, mpirun or srun gave this process; None if it runs alone."""
     environment = os.environ
     try:
         for rank, size, local_rank, local_size in _LAUNCHERS:
-            is_sruns = rank == "PMI_RANK" and local_rank not in environment
-            if rank in environment and size in environment and not is_sruns:
-                local = int(environment.get(local_rank, 0))
-                numbers = int(environment[rank]), int(environment[size]), local
-                numbers_here = int(environment.get(local_size, local + 1))
+            # srun sets PMI_RANK too, but gives the local rank only in Slurm's own variables.
+            is_from_srun = rank == "PMI_RANK" and local_rank not in environment
+            if rank in environment and size in environment and not is_from_srun:
+                local_index = int(environment.get(local_rank, 0))
                 has_master = rank == "RANK" and {"MASTER_ADDR", "MASTER_PORT"} <= environment.keys()
                 place = RankInfo(
-                    *numbers, numbers_here, "env://" if has_master else _note(environment)
+                    rank=int(environment[rank]),
+                    size=int(environment[size]),
+                    local_rank=local_index,
+                    local_size=int(environment.get(local_size, local_index + 1)),
+                    rendezvous="env://" if has_master else _file_rendezvous(environment),
                 )
                 return place if place.size > 1 else None
-        return _of_srun(environment)
+        return _rank_from_srun(environment)
     except (ValueError, KeyError, IndexError) as error:
         raise UserError(
             f"The launcher's variables make no sense ({error}). Unset RANK, WORLD_SIZE "
@@ -63,43 +69,45 @@ def rank_from_environment() -> RankInfo | None:
         ) from error
 
 
-def _of_srun(environment: Mapping[str, str]) -> RankInfo | None:
-    """A batch script and `srun --pty` have SLURM_PROCID too, but no other rank will come."""
+def _rank_from_srun(environment: Mapping[str, str]) -> RankInfo | None:
+    """A batch script and `srun --pty` have SLURM_PROCID too, but they run alone."""
     size = int(environment.get("SLURM_STEP_NUM_TASKS", 1))
     if size == 1 or "SLURM_PTY_PORT" in environment:
         return None
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
-    per_node = [int(tasks) for tasks, times in runs for _ in range(int(times or 1))]
+    # Slurm compresses repeats: "2(x3),1" means 2, 2, 2, 1.
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
+    per_node = [int(tasks) for tasks, times in groups for _ in range(int(times or 1))]
     rank, local_rank, node = (
         int(environment[f"SLURM_{n}"]) for n in ("PROCID", "LOCALID", "NODEID")
     )
-    return RankInfo(rank, size, local_rank, per_node[node], _note(environment))
+    return RankInfo(rank, size, local_rank, per_node[node], _file_rendezvous(environment))
 
 
-def _note(environment: Mapping[str, str]) -> str:
-    return "note://" + _file_safe("-".join(environment.get(name, "") for name in _JOB_NAMES))
+def _file_rendezvous(environment: Mapping[str, str]) -> str:
+    return "note://" + _file_safe("-".join(environment.get(name, "") for name in _JOB_ID_VARIABLES))
 
 
 def node_of_job() -> Node | None:
+    """Read what earsmith's job script or pod set; None outside a submitted job."""
     environment = os.environ
     if "EARSMITH_NODES" not in environment:
         return None
     count = int(environment["EARSMITH_NODES"])
     if environment.get("EARSMITH_JOB") == "kubeflow":
-        meeting = f"tcp://{environment.get('PET_MASTER_ADDR')}:{environment.get('PET_MASTER_PORT')}"
+        url = f"tcp://{environment.get('PET_MASTER_ADDR')}:{environment.get('PET_MASTER_PORT')}"
         procs = environment.get("PET_NPROC_PER_NODE", "")
         count, index = (
             int(environment.get("PET_NNODES", count)),
             int(environment.get("PET_NODE_RANK", 0)),
         )
-        return Node(index, count, "", meeting, int(procs) if procs.isdecimal() else None)
+        return Node(index, count, "", url, int(procs) if procs.isdecimal() else None)
     job = _file_safe(environment["EARSMITH_JOB"])
     index = int(environment.get("EARSMITH_NODE") or environment["SLURM_PROCID"])
     return Node(index, count, job, f"note://{job}")
 
 
 def is_first_process() -> bool:
-    """Whether this process speaks for its job."""
+    """Whether this process prints its job's result: it is node 0, or else rank 0."""
     if node := node_of_job():
         return node.index == 0
     return (rank_from_environment() or RankInfo()).rank == 0

@@ -1,1 +1,1 @@
-"""What `doctor` knows about a machine: devices, cores, memory and network."""
+"""Facts about a machine, and the checks on them: devices, cores, memory and network."""

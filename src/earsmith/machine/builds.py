@@ -23,7 +23,8 @@ class _Build:
     newest_gpu: tuple[int, int]
 
 
-# Best first. The CUDA 12.8 builds ended with PyTorch 2.11; they serve Blackwell on driver 570.
+# In order of preference. The CUDA 12.8 builds ended with PyTorch 2.11, and are listed because they
+# run Blackwell GPUs on driver 570.
 _BUILDS = (
     _Build("cu130", OLDEST_DRIVER[13], (7, 5), (99, 9)),
     _Build("cu126", OLDEST_DRIVER[12], (5, 0), (9, 9)),
@@ -32,7 +33,7 @@ _BUILDS = (
 
 
 def version_numbers(version: str) -> tuple[int, ...]:
-    """The first two numbers of a version; none if it is unknown."""
+    """(major, minor), or an empty tuple if the version is unknown."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
@@ -41,13 +42,18 @@ def oldest_driver(cuda: str) -> int | None:
 
 
 def has_code_for(gpu: Gpu, architectures: Sequence[str]) -> bool:
-    """Machine code runs on later GPUs of its own generation, and PTX on every later one."""
+    """Whether a build for these architectures runs on the GPU; true if either is unknown.
+
+    Machine code (sm_XY) runs on later GPUs of its generation, and PTX (compute_XY) on all later.
+    """
     if gpu.capability is None or not architectures:
         return True
     for name in architectures:
-        if found := re.match(r"(sm|compute)_(\d+)(\d)", name):
-            built = (int(found[2]), int(found[3]))
-            if built <= gpu.capability and (found[1] == "compute" or built[0] == gpu.capability[0]):
+        if match := re.match(r"(sm|compute)_(\d+)(\d)", name):
+            target = (int(match[2]), int(match[3]))
+            if target <= gpu.capability and (
+                match[1] == "compute" or target[0] == gpu.capability[0]
+            ):
                 return True
     return False
 
@@ -65,12 +71,13 @@ def how_to_install(driver_version: str, gpus: Sequence[Gpu]) -> str:
     driver = version_numbers(driver_version)
     for build in fitting:
         if not driver or driver[0] >= build.oldest_driver:
-            return f"Run: {_pip(build)}"
-    least = min(fitting, key=lambda build: build.oldest_driver)
-    return f"Have the driver updated to {least.oldest_driver} or newer, then run: {_pip(least)}"
+            return f"Run: {_pip_command(build)}"
+    best = min(fitting, key=lambda build: build.oldest_driver)
+    oldest = best.oldest_driver
+    return f"Have the driver updated to {oldest} or newer, then run: {_pip_command(best)}"
 
 
-def _pip(build: _Build) -> str:
+def _pip_command(build: _Build) -> str:
     return (
         f'pip install --force-reinstall "torch>={OLDEST_TORCH[0]}.{OLDEST_TORCH[1]}" '
         f"--index-url https://download.pytorch.org/whl/{build.tag}"

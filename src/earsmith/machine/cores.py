@@ -1,4 +1,4 @@
-"""How much of the machine this process may really use."""
+"""The cores and memory that this process may use, within the limits of its job or container."""
 
 import math
 import os
@@ -17,15 +17,16 @@ def usable_cores() -> int:
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ]
     for folder in _cgroup_folders("cpu"):
-        words = _words(folder / "cpu.max") or [
-            *_words(folder / "cpu.cfs_quota_us"),
-            *_words(folder / "cpu.cfs_period_us"),
+        words = _read_words(folder / "cpu.max") or [
+            *_read_words(folder / "cpu.cfs_quota_us"),
+            *_read_words(folder / "cpu.cfs_period_us"),
         ]
         if len(words) == 2 and words[0].isdigit():
             limits.append(max(1, math.floor(int(words[0]) / int(words[1]))))
-    # Slurm, OpenPBS and Torque, on sites that grant cores without confining the job to them.
-    granted = ("EARSMITH_CORES",) if "EARSMITH_CORES" in os.environ else ()
-    for name in granted or ("SLURM_CPUS_ON_NODE", "NCPUS", "PBS_NUM_PPN"):
+    # Some sites grant cores without confining the job to them. earsmith's own job scripts state
+    # the grant, and otherwise Slurm, OpenPBS or Torque does.
+    scheduler_names = ("SLURM_CPUS_ON_NODE", "NCPUS", "PBS_NUM_PPN")
+    for name in ("EARSMITH_CORES",) if "EARSMITH_CORES" in os.environ else scheduler_names:
         if os.environ.get(name, "").isdigit():
             limits.append(max(1, int(os.environ[name])))
     return min(limits)
@@ -35,7 +36,7 @@ def usable_memory() -> int:
     """Bytes of memory: the machine's, or the limit of the job or container if that is less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _cgroup_folders("memory"):
-        words = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        words = _read_words(folder / "memory.max") or _read_words(folder / "memory.limit_in_bytes")
         if words and words[0].isdigit():
             limits.append(int(words[0]))
     return min(limits)
@@ -51,15 +52,15 @@ def processor_name() -> str:
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
     """This process's control group and all that enclose it, for cgroups v1 and v2."""
-    for line in _words(OWN_CGROUPS):
+    for line in _read_words(OWN_CGROUPS):
         _, controllers, path = [*line.split(":", 2), "", ""][:3]
         if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            for folder in (own, *own.parents):
+            cgroup = Path(path.lstrip("/"))
+            for folder in (cgroup, *cgroup.parents):
                 yield CGROUP_ROOT / controllers / folder
 
 
-def _words(path: Path) -> list[str]:
+def _read_words(path: Path) -> list[str]:
     try:
         return path.read_text().split()
     except OSError:

@@ -14,8 +14,8 @@ from earsmith.machine.builds import (
 from earsmith.machine.facts import Driver, Finding, Gpu, JobEnvironment, Level, Torch
 from earsmith.machine.grants import gpu_index, hides_gpus, is_scheduled
 
-_INSTALL = 'From a checkout of earsmith, run: pip install ".[train]"'
-_ROCM = "install a ROCm build of PyTorch, as https://pytorch.org/get-started/locally/ shows"
+_INSTALL_FIX = 'From a checkout of earsmith, run: pip install ".[train]"'
+_ROCM_FIX = "install a ROCm build of PyTorch, as https://pytorch.org/get-started/locally/ shows"
 _CONTAINER_FIXES = {
     "apptainer": "Start it with --nv: apptainer exec --nv IMAGE earsmith ...",
     "docker": "Start it with: docker run --gpus all ...",
@@ -26,7 +26,7 @@ _CONTAINER_FIXES = {
 
 
 def judge_torch(job: JobEnvironment, torch: Torch, driver: Driver) -> Finding:
-    fix = how_to_install(driver.version, driver.gpus) if driver.gpus else _INSTALL
+    fix = how_to_install(driver.version, driver.gpus) if driver.gpus else _INSTALL_FIX
     if not torch.version and torch.error:
         fix = fix if driver.gpus else "Run: pip install --force-reinstall torch"
         return Finding("pytorch", "fatal", f"PyTorch cannot be imported: {torch.error}.", fix)
@@ -47,17 +47,17 @@ def judge_torch(job: JobEnvironment, torch: Torch, driver: Driver) -> Finding:
 
 
 def judge_missing_gpu(
-    job: JobEnvironment, torch: Torch, driver: Driver, *, demanded: bool = False
+    job: JobEnvironment, torch: Torch, driver: Driver, *, cuda_requested: bool = False
 ) -> Finding:
-    """Why PyTorch has no working GPU, and how much that matters. `demanded` is `--device cuda`."""
+    """Why PyTorch has no working GPU, and how serious that is."""
     has_nvidia = bool(
         driver.gpus or driver.version or job.device_files or torch.gpus or "nvidia" in job.vendors
     )
     level: Level = "fatal"
-    if demanded:
-        opening = "--device cuda was asked for, but PyTorch cannot use a GPU"
+    if cuda_requested:
+        summary = "--device cuda was asked for, but PyTorch cannot use a GPU"
     elif job.grant:
-        opening = f"This job was given a GPU ({job.grant.source}), but PyTorch cannot use it"
+        summary = f"This job was given a GPU ({job.grant.source}), but PyTorch cannot use it"
     elif hides_gpus(job):
         return Finding("gpu", "ok", "CUDA_VISIBLE_DEVICES hides every GPU: training uses the CPU.")
     elif not has_nvidia:
@@ -66,37 +66,40 @@ def judge_missing_gpu(
         message = "This node has an NVIDIA GPU, but the job was given none: training uses the CPU."
         return Finding("gpu", "warning", message, "To use one, submit with --gpus-per-node 1.")
     else:
-        opening = "This machine has an NVIDIA GPU, but PyTorch cannot use it"
+        summary = "This machine has an NVIDIA GPU, but PyTorch cannot use it"
         # apptainer --cleanenv removes the scheduler's variables, so this may well be a GPU job.
         without_nv = job.container == "apptainer" and job.device_files and not driver.reachable
-        # A rank that fell back alone would wait for ever on siblings that did get their GPU.
+        # A rank that fell back to the CPU would wait for ever for the ranks on GPUs.
         if not without_nv and not (torch.gpus and job.local_size > 1):
             level = "warning"
-    cause, fix = _cause(job, torch, driver, has_nvidia)
-    return Finding("gpu", level, f"{opening}: {cause}.", fix)
+    cause, fix = _diagnose(job, torch, driver, has_nvidia)
+    return Finding("gpu", level, f"{summary}: {cause}.", fix)
 
 
-def _cause(job: JobEnvironment, torch: Torch, driver: Driver, has_nvidia: bool) -> tuple[str, str]:
-    """The first broken link in the chain from the scheduler to a kernel, and its fix."""
-    listed = job.environment.get("CUDA_VISIBLE_DEVICES")
+def _diagnose(
+    job: JobEnvironment, torch: Torch, driver: Driver, has_nvidia: bool
+) -> tuple[str, str]:
+    """The first fault and its fix, looking at the environment, the driver and then the build."""
+    devices = job.environment.get("CUDA_VISIBLE_DEVICES")
     if hides_gpus(job):
         fix = "Remove the line that sets it, from the job script or the shell's start-up files."
-        return f"CUDA_VISIBLE_DEVICES={listed!r} hides every GPU", fix
+        return f"CUDA_VISIBLE_DEVICES={devices!r} hides every GPU", fix
     if not torch.gpus and (torch.rocm or ("amd" in job.vendors and not has_nvidia)):
         if torch.rocm and has_nvidia:
             return "PyTorch is built for AMD's ROCm", how_to_install(driver.version, driver.gpus)
         if not torch.rocm:
-            return "the GPU is AMD's, and PyTorch is not built for ROCm", f"To use it, {_ROCM}."
+            return "the GPU is AMD's, and PyTorch is not built for ROCm", f"To use it, {_ROCM_FIX}."
         return "ROCm finds no GPU", "Check rocm-smi. Start an Apptainer container with --rocm."
-    if not torch.gpus and not driver.gpus and (found := _driver_fault(job, driver, has_nvidia)):
+    if not torch.gpus and not driver.gpus and (fault := _driver_fault(job, driver, has_nvidia)):
         if torch.version and not torch.cuda:
-            return f"{found[0]}, and PyTorch {torch.version} is built for CPUs only", found[1]
-        return found
-    if found := _build_fault(torch, driver):
-        return found
-    first, present = (listed or "").partition(",")[0], len(driver.gpus)
-    if not torch.gpus and first.isdecimal() and 0 < present <= int(first):
-        cause = f"CUDA_VISIBLE_DEVICES={listed} names none of the {present} GPU(s) here"
+            cause, fix = fault
+            return f"{cause}, and PyTorch {torch.version} is built for CPUs only", fix
+        return fault
+    if fault := _build_fault(torch, driver):
+        return fault
+    first_index, gpu_count = (devices or "").partition(",")[0], len(driver.gpus)
+    if not torch.gpus and first_index.isdecimal() and 0 < gpu_count <= int(first_index):
+        cause = f"CUDA_VISIBLE_DEVICES={devices} names none of the {gpu_count} GPU(s) here"
         return cause, "They count from 0 inside a job or container: correct or unset it."
     fix = "Look in nvidia-smi for another process that holds the GPU, or try another node."
     return torch.error or "CUDA finds no device", fix
@@ -148,7 +151,10 @@ def _build_fault(torch: Torch, driver: Driver) -> tuple[str, str] | None:
 def _judge_other_graphics(job: JobEnvironment) -> Finding:
     if "amd" in job.vendors:
         message = "PyTorch cannot use this machine's AMD graphics: training uses the CPU."
-        fix = f"Integrated graphics will not help. For a separate card that ROCm supports, {_ROCM}."
+        fix = (
+            "Integrated graphics will not help. "
+            f"For a separate card that ROCm supports, {_ROCM_FIX}."
+        )
         return Finding("gpu", "note", message, fix)
     if vendors := sorted(job.vendors):
         message = f"earsmith cannot use {vendors[0].title()} graphics: training uses the CPU."
@@ -161,7 +167,7 @@ def _judge_other_graphics(job: JobEnvironment) -> Finding:
 
 def judge_working_gpus(job: JobEnvironment, torch: Torch) -> Iterator[Finding]:
     visible = len(torch.gpus)
-    yield Finding("gpu", "ok", f"{_list(torch.gpus)}.")
+    yield Finding("gpu", "ok", f"{_describe_gpus(torch.gpus)}.")
     if gpu_index(job, visible) is None:
         message = (
             f"{job.local_size} processes on this node need a GPU each, and {visible} can be seen."
@@ -187,6 +193,6 @@ def judge_working_gpus(job: JobEnvironment, torch: Torch) -> Iterator[Finding]:
             yield Finding("gpu-memory", "warning", message, "nvidia-smi shows what holds the rest.")
 
 
-def _list(gpus: Sequence[Gpu]) -> str:
+def _describe_gpus(gpus: Sequence[Gpu]) -> str:
     kinds = Counter(f"{gpu.name} ({size(gpu.memory_bytes)})" for gpu in gpus)
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items())

@@ -6,10 +6,10 @@ from earsmith.console import size
 from earsmith.machine.facts import Finding, JobEnvironment, Resources, Torch
 from earsmith.machine.grants import is_scheduled
 
-CORES_A_GPU = 4
-MEMORY_BYTES_A_PROCESS = 1_500_000_000
-SHARED_MEMORY_BYTES = 500_000_000
-DISK_BYTES = 5_000_000_000
+MIN_CORES_PER_GPU = 4
+MIN_BYTES_PER_PROCESS = 1_500_000_000
+MIN_SHARED_MEMORY_BYTES = 500_000_000
+MIN_DISK_BYTES = 5_000_000_000
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -31,21 +31,24 @@ def judge_cores(job: JobEnvironment, resources: Resources, gpus: int) -> Finding
         fix = "Ask for more: --cpus-per-node in earsmith, --cpus-per-task in Slurm, ncpus in PBS."
     elif cores == resources.machine_cores:
         fix = "Use fewer processes, or a machine with more cores."
-    # A launcher that binds each rank leaves it only its own share to see.
-    sharing = job.local_size if cores == resources.machine_cores else 1
-    if cores < sharing:
-        return Finding("cores", "warning", f"{message}, for {sharing} processes.", fix)
-    if cores < CORES_A_GPU * min(gpus, gpus if job.local_size == 1 else sharing):
-        message += f". With fewer than {CORES_A_GPU} each, a GPU may wait for its audio."
+    processes = _processes_sharing_cores(job, resources)
+    if cores < processes:
+        return Finding("cores", "warning", f"{message}, for {processes} processes.", fix)
+    if cores < MIN_CORES_PER_GPU * min(gpus, gpus if job.local_size == 1 else processes):
+        message += f". With fewer than {MIN_CORES_PER_GPU} each, a GPU may wait for its audio."
         return Finding("cores", "warning", message, fix)
     if cores == 1 < resources.machine_cores and job.local_size == 1:
         return Finding("cores", "warning", f"{message}.", fix)
     return Finding("cores", "ok", f"{message}.")
 
 
+def _processes_sharing_cores(job: JobEnvironment, resources: Resources) -> int:
+    """If a launcher binds each rank to its own cores, those are all that the rank can see."""
+    return job.local_size if resources.cores == resources.machine_cores else 1
+
+
 def judge_threads(job: JobEnvironment, resources: Resources) -> Iterator[Finding]:
-    sharing = job.local_size if resources.cores == resources.machine_cores else 1
-    share = max(resources.cores // sharing, 1)
+    share = max(resources.cores // _processes_sharing_cores(job, resources), 1)
     for name in THREAD_VARIABLES:
         value = job.environment.get(name, "").partition(",")[0].strip()  # OpenMP allows a list.
         if value and not (value.isdecimal() and 0 < int(value) <= share):
@@ -57,9 +60,9 @@ def judge_precision(torch: Torch, resources: Resources) -> Finding:
     if not torch.has_working_gpu:
         has = "has" if resources.cpu_has_bf16 else "has no"
         return Finding("bf16", "ok", f"The CPU {has} bf16 instructions.")
-    older = [gpu for gpu in torch.gpus if gpu.capability and gpu.capability < (8, 0)]
-    if older and not torch.rocm:
-        message = f"The {older[0].name} has no bf16, and fp16 overflows more easily."
+    without_bf16 = [gpu for gpu in torch.gpus if gpu.capability and gpu.capability < (8, 0)]
+    if without_bf16 and not torch.rocm:
+        message = f"The {without_bf16[0].name} has no bf16, and fp16 overflows more easily."
         return Finding("bf16", "note", message, "If many steps are skipped, train in fp32.")
     return Finding("bf16", "ok", "The GPU has bf16.")
 
@@ -71,8 +74,8 @@ def judge_memory(job: JobEnvironment, resources: Resources, gpus: int) -> Iterat
         message += f", of the machine's {size(resources.machine_memory_bytes)}"
         fix = "Raise the limit: --memory with `earsmith train --on` or Docker, --mem in Slurm."
     processes = max(job.local_size, gpus)
-    if resources.memory_bytes < processes * MEMORY_BYTES_A_PROCESS:
-        message += f". Allow {size(MEMORY_BYTES_A_PROCESS)} for each of {processes} process(es)."
+    if resources.memory_bytes < processes * MIN_BYTES_PER_PROCESS:
+        message += f". Allow {size(MIN_BYTES_PER_PROCESS)} for each of {processes} process(es)."
         yield Finding("memory", "warning", message, fix)
     else:
         yield Finding("memory", "ok", f"{message}.")
@@ -88,7 +91,7 @@ def judge_memory(job: JobEnvironment, resources: Resources, gpus: int) -> Iterat
 def judge_shared_memory(job: JobEnvironment, free_bytes: int | None, gpus: int) -> Finding:
     """Only NCCL uses /dev/shm, between the GPUs of one node: audio is loaded by threads."""
     state = "is absent" if free_bytes is None else f"has {size(free_bytes)} free"
-    if (free_bytes or 0) >= SHARED_MEMORY_BYTES:
+    if (free_bytes or 0) >= MIN_SHARED_MEMORY_BYTES:
         return Finding("shared-memory", "ok", f"/dev/shm {state}.")
     if gpus < 2 or job.environment.get("NCCL_SHM_DISABLE") == "1":
         return Finding("shared-memory", "ok", f"/dev/shm {state}; training here does not use it.")
@@ -107,7 +110,7 @@ def judge_disk(resources: Resources) -> Finding:
     if not resources.folder_writable:
         return Finding("disk", "warning", f"{resources.folder} cannot be written to.", fix)
     message = f"{size(resources.folder_free_bytes)} free in {resources.folder}."
-    if resources.folder_free_bytes < DISK_BYTES:
+    if resources.folder_free_bytes < MIN_DISK_BYTES:
         message += " A store is about as large as its compressed corpus, and checkpoints add to it."
         return Finding("disk", "warning", message, fix)
     return Finding("disk", "ok", message)

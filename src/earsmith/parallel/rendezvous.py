@@ -1,6 +1,6 @@
-"""How ranks find each other when their launcher names no master, as srun and mpirun do not.
+"""How ranks find each other when their launcher, such as srun or mpirun, names no master.
 
-Rank 0 takes a free port and leaves its address in a folder that all ranks share.
+Rank 0 listens on a free port, and writes its address to a file in a folder that all ranks share.
 """
 
 import socket
@@ -19,34 +19,37 @@ NOTE_SCHEME = "note://"
 
 
 def meet(place: RankInfo, folder: Path, patience: timedelta) -> TCPStore:
-    note = folder / f".meeting-{place.rendezvous.removeprefix(NOTE_SCHEME)}"
+    """Serve the job's store on rank 0, or connect to it on any other rank."""
+    address_file = folder / f".meeting-{place.rendezvous.removeprefix(NOTE_SCHEME)}"
     if place.rank:
-        return TCPStore(*_address(note, patience), place.size, False, patience)
+        return TCPStore(*_wait_for_address(address_file, patience), place.size, False, patience)
     is_local = place.local_size == place.size
     host = "127.0.0.1" if is_local else socket.gethostname()
     if is_local or not socket.has_dualstack_ipv6():
-        listening = socket.create_server((host if is_local else "", 0))
+        listener = socket.create_server((host if is_local else "", 0))
     else:
-        listening = socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True)
-    port = listening.getsockname()[1]
+        listener = socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True)
+    port = listener.getsockname()[1]
     folder.mkdir(parents=True, exist_ok=True)
-    write_text(note, f"{host} {port}")
+    write_text(address_file, f"{host} {port}")
     try:
-        return TCPStore(host, port, place.size, True, patience, master_listen_fd=listening.detach())
+        return TCPStore(host, port, place.size, True, patience, master_listen_fd=listener.detach())
     finally:
-        remove(note)
+        remove(address_file)
 
 
-def _address(note: Path, patience: timedelta) -> tuple[str, int]:
-    deadline = time.monotonic() + patience.total_seconds()
+def _wait_for_address(address_file: Path, timeout: timedelta) -> tuple[str, int]:
+    deadline = time.monotonic() + timeout.total_seconds()
     while time.monotonic() < deadline:
         with suppress(OSError, ValueError):
-            list(note.parent.iterdir())  # NFS would otherwise remember that the file was absent.
-            host, port = note.read_text().split()
-            socket.create_connection((host, int(port)), 5).close()  # It may be a dead job's note.
+            # Listing the folder stops NFS from caching that the file was absent.
+            list(address_file.parent.iterdir())
+            host, port = address_file.read_text().split()
+            # A dead job may have left the file, so check that something listens there.
+            socket.create_connection((host, int(port)), 5).close()
             return host, int(port)
         time.sleep(0.2)
     raise UserError(
-        f"{socket.gethostname()} did not find rank 0 through {note.parent}. All nodes must share "
-        "that folder, and reach each other by host name."
+        f"{socket.gethostname()} did not find rank 0 through {address_file.parent}. All nodes must "
+        "share that folder, and reach each other by host name."
     )

@@ -1,4 +1,4 @@
-"""Summing a small model's gradients through memory, among CPU ranks of one machine.
+"""An all-reduce through shared memory, for a small model's gradients on one machine's CPU ranks.
 
 gloo sends them through sockets, which takes a seventh of such a model's step.
 """
@@ -7,17 +7,23 @@ import mmap
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# Each rank reads every rank's values. Past this in all, gloo's ring moves fewer bytes.
-LEAST_BYTES, MOST_BYTES = 20_000, 128_000_000
+MIN_BYTES_PER_RANK = 20_000
+# Each rank reads every rank's values, so above this total gloo's ring moves fewer bytes.
+MAX_TOTAL_BYTES = 128_000_000
 
 
 class SharedSum:
-    """Two sets of slots take turns, so that a step needs only one barrier."""
+    """Each rank writes to its own slot and then adds up all the slots.
+
+    Steps alternate between two sets of slots, so a fast rank cannot overwrite what a slow one is
+    still reading, and a step needs only one barrier.
+    """
 
     def __init__(self, memory: mmap.mmap, rank: int, ranks: int) -> None:
         self._slots = list(torch.frombuffer(memory, dtype=torch.float32).view(2, ranks, -1))
@@ -36,24 +42,27 @@ class SharedSum:
 def shared_sum(
     count: int, rank: int, ranks: int, gather: Callable[[Any], list[Any]]
 ) -> SharedSum | None:
-    """For `count` fp32 values. Every rank calls this, and gets None unless all can share memory.
+    """Set up a sum of `count` fp32 values. Every rank must call this.
 
-    The memory has no name, so it needs no /dev/shm and cannot be left behind.
+    All get None if the size does not suit, or if any rank cannot map the memory. The memory is
+    anonymous, so it needs no /dev/shm and cannot outlive the job.
     """
-    size, offer, memory = 2 * ranks * 4 * count, None, None
-    if not LEAST_BYTES <= 4 * count <= MOST_BYTES / ranks:
+    size_bytes, path_and_name, memory = 2 * ranks * 4 * count, None, None
+    if not MIN_BYTES_PER_RANK <= 4 * count <= MAX_TOTAL_BYTES / ranks:
         return None
     with ExitStack() as stack:
         with suppress(AttributeError, OSError):
             if rank == 0:
                 descriptor = os.memfd_create(name := f"earsmith-{os.urandom(16).hex()}")
                 stack.callback(os.close, descriptor)
-                os.posix_fallocate(descriptor, 0, size)
-                offer = f"/proc/{os.getpid()}/fd/{descriptor}", name
-        offer = gather(offer)[0]
+                os.posix_fallocate(descriptor, 0, size_bytes)
+                path_and_name = f"/proc/{os.getpid()}/fd/{descriptor}", name
+        path_and_name = gather(path_and_name)[0]
         with suppress(OSError):
-            # In another container, that path is another process's.
-            if offer and offer[1] in os.readlink(offer[0]):  # noqa: PTH115
-                memory = mmap.mmap(stack.enter_context(open(offer[0], "r+b")).fileno(), size)  # noqa: PTH123
+            # In another container the same path may be another process's file, so check the name.
+            if path_and_name:
+                path, name = Path(path_and_name[0]), path_and_name[1]
+                if name in str(path.readlink()):
+                    memory = mmap.mmap(stack.enter_context(path.open("r+b")).fileno(), size_bytes)
         is_shared = all(gather(memory is not None))
     return SharedSum(memory, rank, ranks) if memory and is_shared else None

@@ -1,4 +1,4 @@
-"""A rank that hangs says where, and leaves, so that the job ends with the right rank's error."""
+"""Detects that this rank hangs, so that the job ends with its stack, not with a peer's timeout."""
 
 import sys
 import threading
@@ -10,20 +10,21 @@ TICK_SECONDS = 0.5
 
 
 class Watchdog:
-    """It counts its own ticks and not the clock, so a job that was suspended has not hung."""
+    """Idle time is counted in ticks, not by the clock, so suspending a job is not a hang."""
 
     def __init__(self) -> None:
-        self._idle_seconds, self._resting = 0.0, False
+        self._idle_seconds, self._is_paused = 0.0, False
         self._stopped = threading.Event()
 
     def start(self, limit_seconds: float, on_hang: Callable[[str], None]) -> None:
-        watched = threading.get_ident()
+        """Call `on_hang` with the calling thread's stack if `feed` is not called for that long."""
+        watched_thread = threading.get_ident()
 
         def watch() -> None:
             while not self._stopped.wait(TICK_SECONDS):
-                self._idle_seconds += 0 if self._resting else TICK_SECONDS
+                self._idle_seconds += 0 if self._is_paused else TICK_SECONDS
                 if self._idle_seconds > limit_seconds:
-                    stack = traceback.format_stack(sys._current_frames()[watched], limit=8)
+                    stack = traceback.format_stack(sys._current_frames()[watched_thread], limit=8)
                     on_hang(f"did nothing for {limit_seconds:g} s, at:\n{''.join(stack).rstrip()}")
                     return
 
@@ -34,12 +35,12 @@ class Watchdog:
 
     @contextmanager
     def resting(self) -> Iterator[None]:
-        """Waiting for other ranks is no fault of this one."""
-        self._resting = True
+        """Stop counting while this rank waits for others: it is not the one that hangs."""
+        self._is_paused = True
         try:
             yield
         finally:
-            self._idle_seconds, self._resting = 0.0, False
+            self._idle_seconds, self._is_paused = 0.0, False
 
     def stop(self) -> None:
         self._stopped.set()

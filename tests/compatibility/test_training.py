@@ -1,0 +1,102 @@
+"""A new run with the same settings and seed trains as it did in the release."""
+
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from compatibility import release_only
+from compatibility.comparing import differences, without_timings
+from compatibility.programs import REPEATABLE
+from networks import tiny_pretrained
+from support import shared, steps_of
+
+pytestmark = pytest.mark.slow
+
+STEPS = 50
+QUIET = REPEATABLE | {"evaluation.report": False}
+CLASSIFIERS = ("keyword-net", "audio-transformer")
+
+
+@pytest.fixture(scope="module")
+def stores(release, today, tmp_path_factory):
+    """Each version's own stores. AN4's clips differ enough in length for some to be joined."""
+    folder, stores = tmp_path_factory.mktemp("stores"), {}
+    for name, version in (("release", release), ("today", today)):
+        for corpus, clips in (("an4", 100), ("speech-commands-10", 300)):
+            stores[version, corpus] = folder / name / corpus
+            version.prepare(shared(corpus), stores[version, corpus], language="en", limit=clips)
+    return stores
+
+
+@pytest.fixture
+def train_both(release, today, stores, tmp_path_factory):
+    """Returns the release's run and today's."""
+
+    def train(corpus, **options):
+        runs = [tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("today")]
+        with ThreadPoolExecutor(2) as pool:
+            jobs = [
+                pool.submit(version.train, stores[version, corpus], run, **options)
+                for version, run in zip((release, today), runs, strict=True)
+            ]
+        for job in jobs:
+            job.result()
+        return runs
+
+    return train
+
+
+def config_of(run):
+    return tomllib.loads((run / "config.toml").read_text("utf-8"))
+
+
+def assert_same_steps(released_run, todays_run):
+    released, current = (
+        list(map(without_timings, steps_of(run))) for run in (released_run, todays_run)
+    )
+    assert len(released) == len(current) == STEPS
+    assert differences(released, current) == []
+
+
+def test_a_conformer_has_the_same_first_losses(train_both):
+    settings = QUIET | {"model.dropout": 0.1, "augment.join": 0.5, "batch.seconds": 16}
+    released, current = train_both("an4", max_steps=STEPS, seed=7, settings=settings)
+    augment = config_of(released)["augment"]
+    assert all(augment[key] for key in ("speed", "time_warp", "time_masks", "colour_db"))
+    assert_same_steps(released, current)
+
+
+def test_a_classifier_has_the_same_first_losses(train_both):
+    released, current = train_both("speech-commands-10", max_steps=STEPS, seed=7, settings=QUIET)
+    config = config_of(released)
+    assert config["model"]["name"] == "keyword-net"
+    assert config["augment"]["noise"]
+    assert_same_steps(released, current)
+
+
+@pytest.mark.parametrize("corpus", ["an4", "speech-commands-10"])
+def test_the_default_model_resolves_to_the_same_settings(train_both, corpus):
+    runs = train_both(corpus, max_steps=1, settings=QUIET)
+    assert differences(*map(config_of, runs)) == []
+
+
+def shrunk(preset):
+    """Settings that make a preset of many millions of parameters quick to build."""
+    if preset.endswith("-tiny") or preset in ("conformer", *CLASSIFIERS):
+        return {}
+    if preset.startswith("conformer"):
+        return {"model.layers": 1}
+    return {"model.width": 32} if preset == "deepspeech" else {"model.scale": 0.03125}
+
+
+def test_every_preset_resolves_to_the_same_settings_and_first_loss(release, train_both, tmp_path):
+    tiny_pretrained(tmp_path)
+    faults = []
+    for name in release.call(release_only.option_defaults_by_model):
+        model, smaller = (str(tmp_path), {}) if name == "pretrained" else (name, shrunk(name))
+        corpus = "speech-commands-10" if name in CLASSIFIERS else "an4"
+        settings = QUIET | smaller | {"execution.micro_batch_seconds": 8}
+        runs = train_both(corpus, model=model, max_steps=1, settings=settings)
+        outcomes = ({"config": config_of(run), "loss": steps_of(run)[0]["loss"]} for run in runs)
+        faults += differences(*outcomes, name)
+    assert faults == []

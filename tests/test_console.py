@@ -15,3 +15,11 @@ def test_a_slow_first_piece_does_not_count_towards_the_time_left(monkeypatch, ca
         "Tuning: 1 of 10 settings",
         "Tuning: 2 of 10 settings, 16 s left",
     ]
+
+
+def test_notes_are_copied_to_the_log_only_inside_the_block(tmp_path, capsys):
+    with console.copied_to(tmp_path / "log"):
+        console.warn("inside")
+    console.note("outside")
+    assert (tmp_path / "log").read_text() == "warning: inside\n"
+    assert capsys.readouterr().err == "warning: inside\noutside\n"

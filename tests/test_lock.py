@@ -1,12 +1,15 @@
 import errno
 import fcntl
+import os
+import socket
+import subprocess
 import threading
 import time
 
 import pytest
 
 from earsmith import lock
-from earsmith.lock import LockedError, locked
+from earsmith.lock import LockedError, live_holder, locked
 
 
 @pytest.fixture(params=["with locks", "without locks"], autouse=True)
@@ -23,8 +26,9 @@ def file_system(request, monkeypatch):
 def test_a_held_lock_blocks_and_a_released_one_does_not(tmp_path):
     with locked(tmp_path), pytest.raises(LockedError, match="process"), locked(tmp_path):
         pass
+    assert live_holder(tmp_path) is None
     with locked(tmp_path):
-        assert (tmp_path / ".claim").read_text()
+        assert str(os.getpid()) in live_holder(tmp_path)
 
 
 def test_another_node_blocks_only_while_it_lives(tmp_path):
@@ -38,3 +42,12 @@ def test_another_node_blocks_only_while_it_lives(tmp_path):
     time.sleep(0.1)
     with locked(tmp_path):
         assert "elsewhere" not in (tmp_path / ".claim").read_text()
+
+
+def test_a_dead_holder_on_this_machine_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "STALE_SECONDS", 30)
+    with subprocess.Popen(["true"]) as dead:
+        (tmp_path / ".claim").write_text(f"{socket.gethostname()} {dead.pid} 0")
+    started = time.monotonic()
+    with locked(tmp_path):
+        assert time.monotonic() - started < 15

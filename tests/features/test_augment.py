@@ -3,7 +3,7 @@ import pytest
 import torch
 from support import tone
 
-from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
+from earsmith.features.augment import DRAWS_PER_CLIP, WAVEFORM_DRAWS, Augmentation
 from earsmith.features.mel import LogMel
 from earsmith.features.spectra import power_spectra
 from earsmith.features.waveform import disturbed
@@ -31,7 +31,9 @@ def test_speed_moves_frames_and_pitch_as_resampling_would():
 def test_noise_is_mixed_at_the_drawn_ratio_and_a_shift_keeps_the_length():
     clip, draws = tone(), np.zeros(DRAWS_PER_CLIP, np.float32)
     noise = np.random.default_rng(0).standard_normal(5_000, np.float32)
-    mixed = disturbed(clip, draws, AugmentSettings(noise=1, noise_snr=(20, 20)), [noise])
+    draws[WAVEFORM_DRAWS] = 0, 0.5, 0, 0, 0.25  # The shift, mix, file, start and ratio.
+    assert np.array_equal(disturbed(clip, draws, AugmentSettings(noise=0.4), [noise]), clip)
+    mixed = disturbed(clip, draws, AugmentSettings(noise=0.6, noise_snr=(10, 50)), [noise])
     assert (mixed - clip).std() / clip.std() == pytest.approx(0.1, rel=0.01)
     shifted = disturbed(clip, draws, AugmentSettings(shift_seconds=0.1), [])
     assert np.array_equal(shifted, np.concatenate([clip[1_600:], np.zeros(1_600)]))

@@ -118,6 +118,8 @@ def test_open_mpi_is_believed_before_slurm_and_a_batch_script_is_alone(monkeypat
     assert place(SLURM_STEP_NUM_TASKS=5, SLURM_STEP_TASKS_PER_NODE="2(x2),1") == RankInfo(
         4, 5, 0, 1, ""
     )
+    assert place(SLURM_PTY_PORT=1) is None
+    monkeypatch.delenv("SLURM_PTY_PORT")
     mpi = {"RANK": 3, "SIZE": 8, "LOCAL_RANK": 1, "LOCAL_SIZE": 2}
     assert place(**{f"OMPI_COMM_WORLD_{name}": value for name, value in mpi.items()}) == RankInfo(
         3, 8, 1, 2, ""
@@ -134,6 +136,7 @@ def test_ranks_follow_sockets_and_granted_cores(tmp_path, monkeypatch):
     assert sockets.divide_cores(list(range(8)), 8, 4) == [[0], [2], [1], [3]]
     assert sockets.divide_cores([0, 1, 2], 3, None) == [[0, 2, 1]]
     assert sockets.divide_cores(list(range(8)), 2, None) == [[]]
+    assert sockets.divide_cores(list(range(8)), 6, None) == [[], []]
 
 
 def test_a_local_run_is_followed_and_cancelled_like_any_other(store, tmp_path):

@@ -58,6 +58,10 @@ def test_a_bad_setting_is_named_with_its_fix(assignment, message):
         load(assignment)
 
 
+def test_a_replacement_may_have_dots_in_its_key():
+    assert load("data.replacements.z.B.=zum Beispiel").data.replacements == {"z.B.": "zum Beispiel"}
+
+
 def test_the_reference_page_is_current():
     written = subprocess.check_output([sys.executable, ROOT / "docs/write_settings.py"], text=True)
     assert written == (ROOT / "docs/settings.md").read_text(), "run: make docs"

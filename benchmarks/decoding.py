@@ -15,12 +15,9 @@ from pathlib import Path
 import numpy as np
 from harness import PEERS, WORK, Row, measure, peer_python, print_table
 
-from earsmith.commands.listening import Decoding, listener_for
-from earsmith.decoding.greedy import greedy
+import earsmith
 from earsmith.decoding.weights import BEAM_WIDTH
-from earsmith.inference.loading import open_backend
-from earsmith.inference.references import references
-from earsmith.inference.scoring import BATCH_SECONDS, scored
+from earsmith.families.batching import map_clips
 from earsmith.runs.folder import Run
 from earsmith.scoring.rates import ErrorCounts, count_errors
 from earsmith.store.of_run import store_of_run
@@ -29,13 +26,15 @@ TIMED_SECONDS = 3
 
 
 def main(run, lm, width=BEAM_WIDTH):
-    python, backend = peer_python("decoders"), open_backend(run, "cpu", None)
-    decoder = listener_for(backend, run, Decoding(lm, beam_width=int(width))).decoder
+    python, greedy = peer_python("decoders"), earsmith.load(run, device="cpu")
+    decoder = earsmith.load(run, lm=lm, beam_width=int(width), device="cpu").decoder
     store = store_of_run(Run(Path(run)))
     said, scores = {}, {}
     for split in ("dev", "test"):
-        found = dict(scored(backend, clips := store.split(split), BATCH_SECONDS, "Scoring"))
-        said[split], scores[split] = references(backend, clips), [found[k] for k in sorted(found)]
+        said[split] = greedy.references(clips := store.split(split))
+        scores[split] = map_clips(
+            lambda batches: (one for _, audio in batches for one in greedy.scores(audio)), clips
+        )
 
     def wer(heard):
         return sum(map(count_errors, said["test"], heard), ErrorCounts()).wer
@@ -44,9 +43,9 @@ def main(run, lm, width=BEAM_WIDTH):
     while (seconds := time.perf_counter() - started) < TIMED_SECONDS:
         list(map(decoder.text, scores["test"]))
         passes += 1
-    plain = wer(greedy(one, backend.vocabulary) for one in scores["test"])
+    plain = wer(map(greedy.text, scores["test"]))
     print(f"Greedy WER {plain:.1%}; with the language model {1 - ours / plain:.0%} fewer errors.\n")
-    vocabulary, words = backend.vocabulary, decoder.model.words[3:]
+    vocabulary, words = greedy.vocabulary, decoder.model.words[3:]
     job = {
         "lm": lm,
         "tokens": vocabulary.tokens,

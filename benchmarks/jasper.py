@@ -18,8 +18,8 @@ from earsmith.models.cpu_kernels.wide_conv import WideConv
 from earsmith.models.jasper import Jasper, JasperOptions
 from earsmith.settings.recipe import OptimizerSettings
 from earsmith.text.vocabulary import Vocabulary
+from earsmith.training.hardware import training_process
 from earsmith.training.optimizers import build_optimizer
-from earsmith.training.tuning import tuned
 
 VOCABULARY = Vocabulary("characters", ("", *" 'abcdefghijklmnopqrstuvwxyz"))
 
@@ -102,7 +102,7 @@ def main():
     parser.add_argument("--steps", type=int, default=2)
     options = parser.parse_args()
     audio = torch.randn(options.clips, int(options.seconds * 16_000)) / 10
-    with tuned(usable_cores()):
+    with training_process(usable_cores()):
         ours, plain = (
             step_seconds(f, audio, options.steps) for f in (Jasper.forward, plain_forward)
         )

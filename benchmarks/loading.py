@@ -15,19 +15,23 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
 from harness import PEERS, WORK, Row, measure, pace_of, peer_python, print_table, trained_steps
 
 import earsmith
+from earsmith.families.building import build_model
+from earsmith.families.ctc import FAMILY
+from earsmith.families.model import pad_clips
 from earsmith.launch.topology import RankInfo
-from earsmith.models.saved import padded
 from earsmith.parallel.process_group import ProcessGroup
+from earsmith.runs.folder import Run
 from earsmith.settings.run import Settings
 from earsmith.store.reader import Store
 from earsmith.text.vocabulary import characters_of
+from earsmith.training.hardware import training_process
 from earsmith.training.loader import Loader
-from earsmith.training.setup import Setup
-from earsmith.training.tuning import tuned
+from earsmith.training.plan_run import RunPlan
 
 BATCH_SECONDS, ROUNDS = 60, 3
 SLOW_READS = (
@@ -47,14 +51,20 @@ def one_core():
 def loading_pace(store):
     clips, features, seconds = Store(store).all, earsmith.LogMel(80), 0.0
     settings = Settings(batch={"seconds": BATCH_SECONDS}, augment={"speed": 0})
-    setup, group = (
-        Setup(settings, characters_of(clips.column("text")), clips, clips),
-        ProcessGroup(RankInfo()),
+    plan = RunPlan(
+        run=Run(WORK),
+        settings=settings,
+        family=FAMILY,
+        tokenizer=characters_of(clips.column("text")),
+        train=clips,
+        joinable=np.zeros(len(clips), bool),
+        dev=clips,
     )
+    model, group = build_model("conformer", {}, FAMILY, plan.tokenizer), ProcessGroup(RankInfo())
     started = time.perf_counter()
-    with tuned(1), closing(Loader(setup, group, 0, 0, resamples=False)) as loader:
+    with training_process(1), closing(Loader(plan, model, group, epoch=0, step=0)) as loader:
         while not (batch := next(loader)).position.epoch:
-            audio = padded([clip.audio for clip in batch.clips], group.device)
+            audio = pad_clips(batch.audio, group.device)
             features(audio, torch.from_numpy(batch.share.samples), None)
             seconds += batch.share.seconds
     return seconds / (time.perf_counter() - started)

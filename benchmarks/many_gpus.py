@@ -14,12 +14,13 @@ from conformer import best_product_rate
 from gpu import CONFIGS
 from harness import hardware
 
+from earsmith.families.building import build_model
+from earsmith.families.ctc import FAMILY
 from earsmith.machine.cores import usable_cores
 from earsmith.machine.probe import cpu_has_bf16
 from earsmith.models.conformer_recipe import SIZES
-from earsmith.models.saved import build_network
 from earsmith.text.vocabulary import Vocabulary
-from earsmith.training.tuning import tuned
+from earsmith.training.hardware import training_process
 
 GPUS, GPUS_A_NODE, HOP_SECONDS = (8, 32, 128, 512), 8, 20e-6
 LETTERS = Vocabulary("characters", ("", *" 'abcdefghijklmnopqrstuvwxyz"))
@@ -46,7 +47,8 @@ MODELS = {
 
 def measured(name, options):
     """Seconds of a forward and backward pass for a second of audio, and the gradient's bytes."""
-    network, audio, times = build_network(name, options, LETTERS), torch.randn(3, 96_000), []
+    network = build_model(name, options, FAMILY, LETTERS).network
+    audio, times = torch.randn(3, 96_000), []
     network.at_step(1)
     for _ in range(2):
         started = time.perf_counter()
@@ -75,7 +77,7 @@ def main():
     columns = ["model", "CPU ms an audio second", "gradient, MB", "audio s/s a GPU"]
     columns += ["audio a GPU a step", *(f"{gpus} GPUs" for gpus in GPUS), "loader cores a GPU"]
     print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
-    with tuned(usable_cores()):
+    with training_process(usable_cores()):
         rate = best_product_rate()
         for name, (architecture, own, batch) in MODELS.items():
             seconds, byte_count = measured(architecture, own)

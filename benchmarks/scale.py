@@ -15,9 +15,8 @@ import torch._dynamo  # noqa: F401 (the optimiser imports it, and imports are no
 from harness import EARSMITH, PEERS, WORK, Row, measure, peer_python, print_table
 
 import earsmith
-import earsmith.training.job
+import earsmith.training.run_job
 from earsmith.planning.epoch import plan_epoch
-from earsmith.training.reporter import Reporter
 
 CLIPS, PEER_CLIPS, BATCH_SECONDS = 1_000_000, 50_000, 600
 
@@ -66,11 +65,21 @@ def first_steps(store, scratch):
     index = pq.read_table(store / "index.parquet")
     train = np.flatnonzero(np.array(index["split"]) == "train")
     pq.write_table(index.take(np.resize(train, CLIPS)), store / "index.parquet", compression="zstd")
-    report, reached = Reporter.step, []
-    Reporter.step = lambda *given: reached.append(time.perf_counter()) or report(*given)
+    reached = []
+
+    class Stopwatch(earsmith.Callback):
+        def on_step(self, event):
+            reached.append(time.perf_counter())
+
     for steps, what in ((1, "The first step"), (2, "The first step after a resume")):
         started = time.perf_counter()
-        earsmith.train(store, scratch / "large", max_steps=steps, model="conformer-tiny")
+        earsmith.train(
+            store,
+            scratch / "large",
+            max_steps=steps,
+            model="conformer-tiny",
+            callbacks=[Stopwatch()],
+        )
         print(f"{what} ended after {reached[-1] - started:.1f} s.")
 
 

@@ -1,4 +1,7 @@
-"""A network of a user's own, with faults that the variable FAULT turns on: `kind:step:rank`."""
+"""A network of a user's own, with faults that the variable FAULT turns on: `kind:step:rank`.
+
+The release imports this module too, so it uses only the public interface.
+"""
 
 import os
 import signal
@@ -59,6 +62,12 @@ class Unnormed(Plain):
     def __init__(self, outputs):
         super().__init__(outputs)
         self.norm = nn.Identity()
+
+
+class BuiltForInference(Plain):
+    def __init__(self, outputs):
+        super().__init__(outputs)
+        self.eval()
 
 
 class Unexportable(Unnormed):

@@ -15,6 +15,9 @@ import pyarrow.parquet
 import pytest
 import soundfile
 
+import earsmith
+from earsmith.families.building import build_model, family_of
+
 ROOT = Path(__file__).resolve().parents[1]
 IN_CI = os.environ.get("CI") == "true"
 EARSMITH = [sys.executable, "-m", "earsmith"]
@@ -146,6 +149,19 @@ def as_flags(settings):
     ]
 
 
+def build_network(name, options, tokenizer):
+    """A preset's network, with fresh weights."""
+    return build_model(name, options, family_of(name, "transcription"), tokenizer).network
+
+
+class PauseAt(earsmith.Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_step(self, event):
+        return event.step == self.step
+
+
 # A Conformer whose step takes a few milliseconds.
 SMALL = {
     "model.width": 32,
@@ -155,6 +171,7 @@ SMALL = {
     "batch.seconds": 12,
     "execution.threads": 1,
     "execution.device": "cpu",
+    "execution.precision": "fp32",
     "execution.tensorboard": False,
     "evaluation.report": False,
 }

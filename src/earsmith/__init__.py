@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from earsmith.commands.export import export
     from earsmith.commands.inspect import inspect
     from earsmith.commands.lm import lm
-    from earsmith.commands.load import Recogniser, load
+    from earsmith.commands.load import load
     from earsmith.commands.logs import logs
     from earsmith.commands.prepare import prepare
     from earsmith.commands.publish import publish
@@ -28,15 +28,26 @@ if TYPE_CHECKING:
     from earsmith.commands.train import train
     from earsmith.commands.transcribe import transcribe
     from earsmith.commands.wait import wait
+    from earsmith.families.recogniser import Recogniser
     from earsmith.features.mel import LogMel
-    from earsmith.models.interface import Network
+    from earsmith.models.network import Network
+    from earsmith.training.callbacks.base import (
+        Callback,
+        CheckpointEvent,
+        EvaluationEvent,
+        StepEvent,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
+    "Callback",
+    "CheckpointEvent",
+    "EvaluationEvent",
     "JobError",
     "LogMel",
     "Network",
     "Recogniser",
+    "StepEvent",
     "UserError",
     "cancel",
     "demo",
@@ -58,7 +69,14 @@ __all__ = [
     "wait",
 ]
 
-_CLASSES = {"LogMel": "features.mel", "Network": "models.interface", "Recogniser": "commands.load"}
+_CLASSES = {
+    "LogMel": "features.mel",
+    "Network": "models.network",
+    "Recogniser": "families.recogniser",
+    **dict.fromkeys(
+        ("Callback", "CheckpointEvent", "EvaluationEvent", "StepEvent"), "training.callbacks.base"
+    ),
+}
 
 if not TYPE_CHECKING:
 

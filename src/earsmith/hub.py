@@ -7,14 +7,14 @@ from pathlib import Path
 
 from earsmith.errors import UserError, require_extra
 from earsmith.runs.model import EXPORTED_LM, GRAPH, HEADER, WEIGHTS
-from earsmith.runs.records import LM_WEIGHTS
+from earsmith.runs.result_cache import LM_WEIGHTS
 
-_OF_A_MODEL = [HEADER, WEIGHTS, f"{GRAPH}*", EXPORTED_LM, LM_WEIGHTS]
+_MODEL_FILES = [HEADER, WEIGHTS, f"{GRAPH}*", EXPORTED_LM, LM_WEIGHTS]
 
 
 def check_repo(repo: str, public: bool) -> None:
-    """Before any long work. It changes nothing."""
-    with _talking(repo):
+    """Refuse an upload that is bound to fail, before any long work. This changes nothing."""
+    with _hub_errors(repo):
         from huggingface_hub import HfApi, get_token
         from huggingface_hub.errors import RepositoryNotFoundError
 
@@ -32,27 +32,27 @@ def check_repo(repo: str, public: bool) -> None:
 
 def upload(repo: str, files: Mapping[str, Path], public: bool) -> str:
     """In one commit, which also removes what an earlier model left. Returns the address."""
-    with _talking(repo):
+    with _hub_errors(repo):
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
         api = HfApi()
         address = api.create_repo(repo, private=not public, exist_ok=True)
-        found = api.model_info(repo)
+        info = api.model_info(repo)
         # A left-over graph or language model would be loaded in place of the new model's.
-        stale = {file.rfilename for file in found.siblings or ()} - files.keys()
+        stale = {file.rfilename for file in info.siblings or ()} - files.keys()
         stale &= {HEADER, WEIGHTS, GRAPH, EXPORTED_LM, LM_WEIGHTS}
         changes: list[CommitOperationAdd | CommitOperationDelete] = [
             *(CommitOperationAdd(name, path) for name, path in files.items()),
             *(CommitOperationDelete(name) for name in sorted(stale)),
         ]
         api.create_commit(repo, changes, commit_message="Publish with earsmith")
-        if public and found.private:
+        if public and info.private:
             api.update_repo_settings(repo, private=False)
     return str(address)
 
 
 def fetch_own_model(name: str) -> Path | None:
-    """None unless it is in earsmith's format."""
+    """The folder in the Hub's cache of a model that earsmith published. None for any other."""
     from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     try:
@@ -61,8 +61,8 @@ def fetch_own_model(name: str) -> Path | None:
         hf_hub_download(name, HEADER)
     except Exception:  # Loading it as a Transformers model will name the cause.
         return None
-    with _talking(name):
-        return Path(snapshot_download(name, allow_patterns=_OF_A_MODEL))
+    with _hub_errors(name):
+        return Path(snapshot_download(name, allow_patterns=_MODEL_FILES))
 
 
 def licence_of(name: str) -> str | None:
@@ -80,7 +80,8 @@ def licence_of(name: str) -> str | None:
 
 
 @contextmanager
-def _talking(repo: str) -> Iterator[None]:
+def _hub_errors(repo: str) -> Iterator[None]:
+    """Turn the Hub client's errors into a `UserError` that never holds the token."""
     require_extra("huggingface_hub", "publish", "The Hugging Face Hub")
     from huggingface_hub import get_token
 

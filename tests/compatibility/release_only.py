@@ -16,8 +16,9 @@ def train_and_pause(data, run, *, pause_at_step, **options):
     A new recogniser favours the blank, and writes nothing for its first hundred steps. This one
     starts with a bias against the blank, so that it has transcripts to compare.
     """
-    from earsmith.training.loop import Trainer
     from earsmith.training.pacing import Pacer
+
+    from earsmith.training.loop import Trainer
 
     train, votes, steps = Trainer.train, Pacer.votes, itertools.count(1)
 

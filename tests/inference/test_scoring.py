@@ -66,3 +66,5 @@ def test_a_classifier_is_scored_by_class(tmp_path):
     assert result["accuracy"] == matrix.trace() / 221 > 0.25
     assert result["by_class"]["yes"]["clips"] == matrix[result["labels"].index("yes")].sum() == 22
     assert earsmith.transcribe(tmp_path, next(corpus.glob("yes/*")))[0]["text"] in result["labels"]
+    first_line = run_cli("evaluate", tmp_path, corpus).stdout.splitlines()[0]
+    assert first_line == f"Accuracy {result['accuracy']:.2%} on 221 clips (test)"

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from support import run_cli, state_of, torchrun
@@ -8,7 +9,7 @@ from earsmith.machine.facts import Driver, Gpu, Grant, JobEnvironment, Torch
 from earsmith.machine.gpu_rules import judge_missing_gpu, judge_working_gpus
 from earsmith.machine.grants import read_grant
 from earsmith.machine.resource_rules import judge_shared_memory
-from earsmith.training.tuning import share_of_cores
+from earsmith.training.hardware import share_of_cores
 
 V100, GRANTED = Gpu("V100", (7, 0)), JobEnvironment(grant=Grant(2, "SLURM_GPUS_ON_NODE=2"))
 CUDA_13 = Torch("2.13.0", "13.0", architectures=("sm_75", "sm_90"))
@@ -25,6 +26,7 @@ CUDA_13 = Torch("2.13.0", "13.0", architectures=("sm_75", "sm_90"))
             "whl/cu130",
         ),
         (GRANTED, CUDA_13, Driver("535.1", (V100,), True), "fatal", "whl/cu126"),
+        (GRANTED, CUDA_13, Driver("535.1", (Gpu("H100", (9, 0)),), True), "fatal", "whl/cu126"),
         (
             GRANTED,
             Torch(**vars(CUDA_13) | {"gpus": (V100,), "error": "x"}),
@@ -52,6 +54,9 @@ def test_a_missing_gpu_is_explained_with_its_fix(job, torch, driver, level, word
 def test_visible_gpus_are_compared_with_the_grant():
     findings = list(judge_working_gpus(GRANTED, Torch("2.13.0", "12.6", gpus=(V100,))))
     assert (findings[-1].level, "sees 1" in findings[-1].message) == ("warning", True)
+    for visible, level in ((2, "ok"), (3, "warning")):
+        *_, finding = judge_working_gpus(GRANTED, Torch("2.13.0", "12.6", gpus=(V100,) * visible))
+        assert (finding.check, finding.level) == ("gpu-count", level)
     assert read_grant({"CUDA_VISIBLE_DEVICES": "0,1"}).count == 2
     assert not read_grant({"CUDA_VISIBLE_DEVICES": "NoDevFiles", "NVIDIA_VISIBLE_DEVICES": "all"})
 
@@ -64,10 +69,16 @@ def test_a_small_dev_shm_matters_only_between_gpus():
 
 def test_cores_follow_the_quota_and_the_binding(tmp_path, monkeypatch):
     (tmp_path / "own").write_text("0::/job\n")
-    (tmp_path / "cpu.max").write_text("150000 100000\n")
+    (tmp_path / "cpu.max").write_text("650000 100000\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(cores, "CGROUP_ROOT", tmp_path)
-    assert cores.usable_cores() == 1
+    assert cores.usable_cores() == 6
+    os.environ["SLURM_CPUS_ON_NODE"] = "3"
+    assert cores.usable_cores() == 3
+    os.environ["EARSMITH_CORES"] = "4"
+    assert cores.usable_cores() == 4
     places = [("a", [0, 1]), ("another container", [0, 1]), ("a", [2, 3])]
     ranks = [{"machine": 1, "host": host, "allowed": cpus, "usable": 2} for host, cpus in places]
     assert [share_of_cores(rank, ranks) for rank in ranks] == [1, 1, 2]

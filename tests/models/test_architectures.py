@@ -5,19 +5,18 @@ import pyarrow as pa
 import pytest
 import torch
 from networks import tiny_pretrained
-from support import shared, steps_of
+from support import SMALL, PauseAt, build_network, shared, state_of, steps_of
 from torch import nn
 
 import earsmith
+from earsmith.families.logits.model import TorchBackend
 from earsmith.machine.probe import cpu_has_bf16
 from earsmith.models import jasper
+from earsmith.models.architecture import Workload
 from earsmith.models.conformer_recipe import SIZES
 from earsmith.models.cpu_kernels.wide_conv import WideConv
-from earsmith.models.interface import Workload
 from earsmith.models.packing import Packing
-from earsmith.models.registry import architecture_of
-from earsmith.models.saved import TorchBackend, build_network
-from earsmith.text.normalise import Normaliser
+from earsmith.models.registry import built_in_architecture
 from earsmith.text.vocabulary import Vocabulary
 from earsmith.training.optimizers import NovoGrad
 
@@ -30,9 +29,17 @@ def count_parameters(name, options):
 
 
 def defaults(name, hours, gpus=0, budget=None):
-    samples, texts = np.full(100, 80_000), pa.chunked_array([["a b"] * 100])
-    job = Workload(name, {}, "transcription", samples, texts, hours, False, gpus, 2, budget)
-    return architecture_of(name).defaults(job)
+    workload = Workload(
+        name=name,
+        samples=np.full(100, 80_000),
+        targets=pa.chunked_array([["a b"] * 100]),
+        hours=hours,
+        has_noise=False,
+        gpus=gpus,
+        cores=2,
+        budget_seconds=budget,
+    )
+    return built_in_architecture(name).defaults(workload)
 
 
 @pytest.mark.parametrize(
@@ -56,9 +63,13 @@ def test_conformers_run_from_one_to_120_million_parameters():
     assert counts == pytest.approx([0.9e6, 4e6, 12e6, 28e6, 118e6], rel=0.1)
 
 
-@pytest.mark.parametrize("budget", [180, 3600, None])
-def test_the_smallest_conformer_has_no_dropout(budget):
-    assert defaults("conformer", 0.6, budget=budget)["model"]["dropout"] == 0
+@pytest.mark.parametrize(("size", "is_random"), [("tiny", False), ("small", True)])
+def test_only_conformers_that_can_overfit_drop_units_out(size, is_random):
+    options = defaults(f"conformer-{size}", 1)["model"] | {"layers": 1}
+    network = build_network("conformer", options, LETTERS).train()
+    audio, samples = torch.randn(1, 16_000), torch.tensor([16_000])
+    first, second = (network(audio, samples, None) for _ in range(2))
+    assert torch.equal(first, second) != is_random
 
 
 def test_the_default_conformer_follows_the_corpus_the_devices_and_the_budget():
@@ -92,7 +103,7 @@ def test_padding_never_changes_the_scores(name, options):
     network = build_network(name, options, LETTERS)
     for parameter in network.parameters():  # Zero biases would hide a leak.
         parameter.data += 0.05 * torch.randn_like(parameter)
-    backend = TorchBackend(network, LETTERS, Normaliser(), torch.device("cpu"))
+    backend = TorchBackend(network)
     noise = np.random.default_rng(0).standard_normal(60_000, np.float32)
     clips = [noise[:count] for count in (60_000, 16_001, 4_799, 100)]
     for clip, together in zip(clips, backend.scores(clips), strict=True):
@@ -171,6 +182,17 @@ def test_every_architecture_overfits_eight_real_clips(tmp_path, name, steps, mor
     result = earsmith.evaluate(tmp_path / "run", tmp_path / "run/data", split="train")
     assert result["clips"] == 8
     assert result.get("accuracy") == 1 or result["cer"] <= 0.03
+
+
+@pytest.mark.parametrize("length", [{"max_steps": 1}, {"budget": 0.01}])
+@pytest.mark.parametrize(("width", "precision"), [(32, "fp32"), (128, "bf16")])
+def test_precision_follows_the_models_size_and_not_the_budget(
+    store, tmp_path, monkeypatch, length, width, precision
+):
+    monkeypatch.setattr("earsmith.training.hardware.cpu_has_bf16", lambda: True)
+    settings = SMALL | {"execution.precision": "auto", "model.width": width, "batch.seconds": 3}
+    earsmith.train(store, tmp_path, **length, settings=settings, callbacks=[PauseAt(1)])
+    assert state_of(tmp_path)["hardware"]["1"]["precision"] == precision
 
 
 @pytest.mark.skipif(not cpu_has_bf16(), reason="needs a CPU with bf16 instructions")

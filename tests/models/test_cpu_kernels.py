@@ -3,13 +3,13 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from support import build_network
 from torch.nn import functional
 
 from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
 from earsmith.models.cpu_kernels import matmul, rows
 from earsmith.models.cpu_kernels.ctc import ctc_losses
 from earsmith.models.cpu_kernels.norm import add_and_norm
-from earsmith.models.saved import build_network
 from earsmith.settings.recipe import AugmentSettings
 from earsmith.text.vocabulary import Vocabulary
 

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from safetensors.torch import load_file
 from support import ROOT, run_cli
 
 import earsmith
@@ -39,3 +40,11 @@ def test_the_documented_class_trains_and_is_imported_only_when_named(store, tmp_
 def test_a_wrong_model_is_named(store, tmp_path, model, settings, message):
     with pytest.raises(earsmith.UserError, match=message):
         earsmith.train(store, tmp_path, model=model, settings=settings)
+
+
+def test_a_network_that_is_built_in_eval_mode_is_trained_in_train_mode(store, tmp_path):
+    settings = {"evaluation.report": False, "execution.tensorboard": False}
+    earsmith.train(
+        store, tmp_path, model="networks:BuiltForInference", max_steps=1, settings=settings
+    )
+    assert load_file(tmp_path / "model/model.safetensors")["norm.running_mean"].any()

@@ -12,8 +12,6 @@ from support import IN_CI, as_flags, run_cli, shared, torchrun
 
 import earsmith
 from earsmith.audio.decode import read_audio
-from earsmith.decoding.greedy import greedy
-from earsmith.inference.loading import open_backend
 
 BASE = "facebook/wav2vec2-base-960h"
 QUIET = {
@@ -29,9 +27,9 @@ QUIET = {
 def test_in_any_batch_the_scores_are_those_of_transformers_alone(tmp_path, kind, norm):
     model = tiny_pretrained(tmp_path, kind, norm, "ABC")
     noise = np.random.default_rng(0).standard_normal(32_000, np.float32) + 1
-    backend, clips = open_backend(tmp_path, "cpu", None), [noise, noise[:16_000] / 9]
-    assert backend.vocabulary.tokens == ("", "a", "b", "c", " ", "")
-    for clip, scores in zip(clips, backend.scores(clips), strict=True):
+    loaded, clips = earsmith.load(tmp_path, device="cpu"), [noise, noise[:16_000] / 9]
+    assert loaded.vocabulary.tokens == ("", "a", "b", "c", " ", "")
+    for clip, scores in zip(clips, loaded.scores(clips), strict=True):
         with torch.no_grad():
             logits = model(torch.from_numpy((clip - clip.mean()) / clip.std())[None]).logits[0]
         np.testing.assert_allclose(scores, logits.log_softmax(1).roll(1, 1), atol=1e-4)
@@ -85,10 +83,10 @@ def test_ranks_stay_equal_through_layerdrop_checkpointing_and_unfreezing(store, 
     script.write_text(
         "import os, torch\n"
         "from earsmith.cli import main\n"
-        "from earsmith.training.loop import Trainer\n"
+        "from earsmith.training.checkpoints import Checkpointer\n"
         "def keep(self):\n"
-        f"    torch.save(self.stepper.network.state_dict(), '{tmp_path}/' + os.environ['RANK'])\n"
-        "Trainer._save = keep\n"
+        f"    torch.save(self.network.state_dict(), '{tmp_path}/' + os.environ['RANK'])\n"
+        "Checkpointer.save = keep\n"
         "main()\n"
     )
     settings = {
@@ -122,16 +120,13 @@ def test_wav2vec2_base_gives_the_transcripts_of_transformers_in_any_batch_and_of
         processor = transformers.AutoProcessor.from_pretrained(BASE)
     except OSError:
         (pytest.fail if IN_CI else pytest.skip)(f"needs {BASE} from the Hugging Face Hub")
-    model, backend = (
-        transformers.AutoModelForCTC.from_pretrained(BASE),
-        open_backend(BASE, "cpu", None),
-    )
+    model, loaded = transformers.AutoModelForCTC.from_pretrained(BASE), earsmith.load(BASE)
     clips, theirs = sorted(map(read_audio, paths), key=len), []
     for clip in clips:
         with torch.no_grad():
             logits = model(**processor(clip, sampling_rate=16_000, return_tensors="pt")).logits
         theirs.append(" ".join(processor.decode(logits[0].argmax(1)).lower().split()))
-    batches = (backend.scores(clips[at : at + 5]) for at in range(0, len(clips), 5))
-    assert [greedy(scores, backend.vocabulary) for batch in batches for scores in batch] == theirs
+    batches = (loaded.recognise(clips[at : at + 5]) for at in range(0, len(clips), 5))
+    assert [hypothesis.text for batch in batches for hypothesis in batch] == theirs
     offline = run_cli("transcribe", BASE, paths[0], env={"HF_HUB_OFFLINE": "1"})
     assert offline.stdout.strip() in theirs

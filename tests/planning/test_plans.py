@@ -1,8 +1,11 @@
+from functools import partial
+from itertools import chain
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earsmith.planning.epoch import ALONE, plan_epoch
+from earsmith.planning.epoch import Grouping, join_pairs, plan_epoch
 from earsmith.planning.shares import micro_batches, share_of
 
 LENGTHS = st.lists(st.integers(1, 30 * 16_000), min_size=1, max_size=300).map(np.array)
@@ -12,7 +15,23 @@ def steps(plan):
     return [plan.step(index) for index in range(len(plan))]
 
 
-@given(LENGTHS, st.floats(1, 2000), st.integers(1, 9), st.floats(1, 100), st.floats(0, 1))
+def fill_windows(samples, seed):
+    """A joiner like Whisper's: clips in a random order, as many as fit in 30 seconds."""
+    rows, counts, room = np.random.default_rng(seed).permutation(len(samples)), [], 0
+    for length in samples[rows]:
+        if length > room:
+            counts, room = [*counts, 0], 30 * 16_000
+        counts[-1] += 1
+        room -= length
+    return Grouping(rows, np.array(counts))
+
+
+JOINERS = st.sampled_from([None, fill_windows]) | st.floats(0, 1).map(
+    lambda chance: partial(join_pairs, chance=chance)
+)
+
+
+@given(LENGTHS, st.floats(1, 2000), st.integers(1, 9), st.floats(1, 100), JOINERS)
 def test_each_clip_is_seen_once_on_any_ranks_and_within_the_budgets(
     samples, seconds, ranks, micro, join
 ):
@@ -23,7 +42,7 @@ def test_each_clip_is_seen_once_on_any_ranks_and_within_the_budgets(
             assert share.samples.sum() <= step.samples.sum() / ranks + step.samples.max()
             for part in (share[cut] for cut in micro_batches(share.samples, micro)):
                 assert len(part) == 1 or len(part) * part.samples.max() <= micro * 16_000
-                seen += part.all_rows.tolist()
+                seen += chain(*part.rows)
     assert sorted(seen) == list(range(len(samples)))
 
 
@@ -31,7 +50,9 @@ def test_a_plan_follows_from_the_seed_and_the_epoch():
     samples = np.random.default_rng(0).integers(16_000, 160_000, 500)
 
     def batches(seed, epoch):
-        return {frozenset(step.rows) for step in steps(plan_epoch(samples, 60, 0, seed, epoch))}
+        return {
+            frozenset(step.first_rows) for step in steps(plan_epoch(samples, 60, 0, seed, epoch))
+        }
 
     assert batches(0, 0) == batches(0, 0)
     for other in (batches(0, 1), batches(1, 0)):
@@ -49,9 +70,21 @@ def test_a_million_clips_are_padded_by_at_most_two_percent():
 
 def test_only_clips_that_may_be_are_joined_and_no_pair_outgrows_the_longest_clip():
     samples = np.random.default_rng(0).integers(16_000, 160_000, 500)
-    clips = plan_epoch(samples, 60, 0, 0, 0, join=np.arange(500) % 2.0).clips
-    pairs = clips[np.flatnonzero(clips.followers != ALONE)]
+    join = partial(join_pairs, chance=np.arange(500) % 2.0)
+    examples = plan_epoch(samples, 60, 0, 0, 0, join).examples
+    pairs = examples[np.flatnonzero(examples.counts > 1)]
     assert len(pairs) > 30
-    assert (pairs.all_rows % 2 == 1).all()
-    assert (pairs.samples == samples[pairs.rows] + samples[pairs.followers]).all()
+    assert (np.array(pairs.rows) % 2 == 1).all()
+    assert (pairs.samples == samples[np.array(pairs.rows)].sum(1)).all()
     assert pairs.samples.max() <= samples.max()
+
+
+def test_many_clips_make_one_example_anew_each_epoch():
+    samples = np.random.default_rng(0).integers(16_000, 80_000, 500)
+    first, again, second = (
+        plan_epoch(samples, 120, 0, 0, epoch, fill_windows).examples for epoch in (0, 0, 1)
+    )
+    assert first.samples.tolist() == [samples[rows].sum() for rows in first.rows]
+    assert (first.counts.mean() > 8, first.samples.max() <= 30 * 16_000) == (True, True)
+    assert first.rows == again.rows
+    assert not {*map(tuple, first.rows)} & {*map(tuple, second.rows)}

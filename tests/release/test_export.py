@@ -14,11 +14,10 @@ from support import SMALL, WITHOUT_TORCH, run_cli
 
 import earsmith
 from earsmith.audio.decode import read_audio
-from earsmith.inference.loading import open_backend
-from earsmith.models.saved import build_network
+from earsmith.families.building import build_model, family_of, header_of
+from earsmith.families.classifier import Labels
+from earsmith.families.logits import onnx_export
 from earsmith.models.tensors import write_tensors
-from earsmith.release import as_onnx
-from earsmith.runs.model import ModelHeader
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
 
@@ -44,14 +43,13 @@ def saved_model(folder, name, options):
     if "norm" in options:
         tiny_pretrained(folder, name, options["norm"], "ABC")
         return
-    classifies = name in ("keyword-net", "audio-transformer")
-    vocabulary = Vocabulary("labels" if classifies else "characters", ("", " ", "a", "b"))
+    family, tokens = family_of(name, "transcription"), ("", " ", "a", "b")
+    tokenizer = Vocabulary("characters", tokens) if family.name == "ctc" else Labels(tokens)
     torch.manual_seed(0)
-    network = build_network(name, options, vocabulary)
+    model = build_model(name, options, family, tokenizer)
     folder.mkdir()
-    write_tensors(folder / "model.safetensors", network.state_dict())
-    text = vocabulary.to_dict(), Normaliser().to_dict()
-    ModelHeader(name, options, *text, 1, network.frame_samples).write(folder)
+    write_tensors(folder / "model.safetensors", model.saved_module.state_dict())
+    header_of(model, name, options, Normaliser()).write(folder)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +68,7 @@ def test_onnx_runtime_and_openvino_match_pytorch_at_any_batch_and_length(
 
     saved_model(tmp_path / "model", name, options)
     earsmith.export(tmp_path / "model", tmp_path / "onnx")
-    original, ours = (open_backend(tmp_path / folder, "cpu", None) for folder in ("model", "onnx"))
+    original, ours = (earsmith.load(tmp_path / folder).backend for folder in ("model", "onnx"))
     settings = {"INFERENCE_PRECISION_HINT": "f32"}
     intel = openvino.Core().compile_model(tmp_path / "onnx/model.onnx", "CPU", settings)
     speech = np.resize(read_audio(corpus / "audio/train-00000.wav"), 17 * 16_000)
@@ -112,16 +110,16 @@ def test_int8_is_scored_on_dev_and_refused_if_it_costs_too_much(trained, tmp_pat
     assert result["int8"]["clips"] == 7
     assert b"MatMulInteger" in (kept := (tmp_path / "out/model.onnx").read_bytes())
 
-    def ruin(path):
+    def ruin(folder):
         import onnx
 
-        model = onnx.load(path)
+        model = onnx.load(path := folder / "model.onnx")
         for tensor in model.graph.initializer:
             if len(tensor.dims) == 2 and tensor.data_type == onnx.TensorProto.FLOAT:
                 tensor.raw_data = bytes(len(tensor.raw_data))
         onnx.save(model, path)
 
-    monkeypatch.setattr(as_onnx, "write_int8", ruin)
+    monkeypatch.setattr(onnx_export, "quantise", ruin)
     with pytest.raises(earsmith.UserError, match=r"not kept: int8 takes the WER .* to 100"):
         earsmith.export(trained, tmp_path / "out", int8=True)
     assert (tmp_path / "out/model.onnx").read_bytes() == kept

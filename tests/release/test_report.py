@@ -84,6 +84,9 @@ def test_a_classifier_gets_a_confusion_matrix(tmp_path):
         sum(map(int, counts)) == earsmith.inspect(tmp_path / "run/data")["splits"]["dev"]["clips"]
     )
     assert "<th>&lt;b&gt;</th>" in matrix
+    earsmith.publish(tmp_path / "run", tmp_path / "published")
+    for page in ("run/report.html", "published/README.md"):
+        assert "language model" not in (tmp_path / page).read_text()
 
 
 def test_without_its_store_a_run_is_reported_without_audio(marked_up, tmp_path):

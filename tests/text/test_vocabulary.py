@@ -4,9 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from earsmith.decoding.frames import frames_needed
 from earsmith.decoding.greedy import greedy
+from earsmith.models.cpu_kernels.ctc import ctc_losses
 from earsmith.text.vocabulary import characters_of, subwords_of
-from earsmith.training.step import clip_losses
 
 SENTENCES = st.lists(st.text("abñ好", min_size=1, max_size=5), min_size=1, max_size=4).map(" ".join)
 
@@ -15,11 +16,11 @@ SENTENCES = st.lists(st.text("abñ好", min_size=1, max_size=5), min_size=1, max
 def test_text_survives_encoding_and_needs_exactly_the_frames_that_ctc_does(texts, in_subwords):
     column = pa.chunked_array([texts])
     vocabulary = subwords_of(column, 12) if in_subwords else characters_of(column)
-    for text, frames in zip(texts, vocabulary.frames_needed(column).tolist(), strict=True):
+    for text, frames in zip(texts, frames_needed(vocabulary, column).tolist(), strict=True):
         tokens = vocabulary.encode(text)
         assert vocabulary.decode(tokens) == text
         logits = torch.zeros(2, frames, len(vocabulary))
-        losses = clip_losses(logits, torch.tensor([frames, frames - 1]), [tokens] * 2, True)
+        losses = ctc_losses(logits, torch.tensor([frames, frames - 1]), [tokens] * 2)
         assert losses.isfinite().tolist() == [True, False]
 
 

@@ -11,19 +11,22 @@ from networks import tiny_pretrained
 from support import SMALL, steps_of
 
 import earsmith
+from earsmith.families.building import build_model, family_of
+from earsmith.families.classifier import Labels
+from earsmith.families.model import Batch
 from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
 from earsmith.features.masks import bounded
 from earsmith.models import jasper
 from earsmith.models.pretrained.wav2vec2 import options_of
-from earsmith.models.saved import build_network
 from earsmith.settings.recipe import AugmentSettings
 from earsmith.text.vocabulary import Vocabulary
 from earsmith.training import loader, staging
 
 LETTERS = Vocabulary("characters", ("", *" abc"))
+LABELS = Labels(("no", "yes"))
 META = torch.device("meta")
 OPTIONS = {
-    "conformer": {"width": 40, "channels": 8, "layerdrop": 0.2},
+    "conformer": {"width": 40, "channels": 8, "layerdrop": 0.01},
     "jasper-tiny": {"scale": 0.125, "units": 2},
     "quartznet-tiny": jasper.PRESETS["quartznet-tiny"],
     "deepspeech": {"width": 32},
@@ -44,27 +47,52 @@ def meta(monkeypatch):
 def built(name, folder):
     if name == "pretrained":
         tiny_pretrained(folder)
-    network = build_network(
-        name, options_of(str(folder)) if name == "pretrained" else OPTIONS[name], LETTERS
-    )
-    network.at_step(1)
-    return network
+        options = options_of(str(folder)) | {"layerdrop": 0.0, "freeze_features": False}
+    else:
+        options = OPTIONS[name]
+    family = family_of(name, "transcription")
+    model = build_model(name, options, family, LETTERS if family.name == "ctc" else LABELS)
+    model.at_step(1)
+    return model
 
 
-def logits_of(network, lengths, device):
+def batch_of(lengths):
     speeds, draws = torch.ones(len(lengths)), torch.rand(len(lengths), DRAWS_PER_CLIP)
-    augmentation = Augmentation(AugmentSettings(), speeds.to(device), draws.to(device), 0)
-    audio = torch.randn(len(lengths), bounded(max(lengths), device), device=device)
-    return network(audio, torch.tensor(lengths), augmentation)
+    return Batch(
+        audio=torch.randn(len(lengths), bounded(max(lengths), META), device=META),
+        samples=torch.tensor(lengths),
+        targets=[[1]] * len(lengths),
+        augmentation=Augmentation(AugmentSettings(), speeds.to(META), draws.to(META), 0),
+    )
+
+
+def logits_of(model, lengths):
+    batch = batch_of(lengths)
+    return model.network(batch.audio, batch.samples, batch.augmentation)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
-def test_a_pass_never_waits_for_the_device_and_near_lengths_share_a_shape(name, meta, tmp_path):
-    network = built(name, tmp_path).to(meta)
-    first, second = (logits_of(network, [longest, 9_000], META) for longest in (22_800, 23_000))
-    first.sum().backward()
+def test_near_lengths_share_a_shape(name, meta, tmp_path):
+    model = built(name, tmp_path).to(meta)
+    first, second = (logits_of(model, [longest, 9_000]) for longest in (22_800, 23_000))
     assert first.shape == second.shape
-    assert all(p.grad.is_meta for p in network.parameters() if p.grad is not None)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_loss_never_waits_for_the_device_and_reaches_every_weight(
+    name, meta, tmp_path, monkeypatch
+):
+    def ctc_loss(scores, ids, frames, lengths, blank, reduction):
+        """PyTorch's has no meta kernel. On a GPU it waits, unless the lengths are on the CPU."""
+        assert (ids.is_meta, frames.is_cpu, lengths.is_cpu) == (True, True, True)
+        return scores.sum((0, 2))
+
+    monkeypatch.setattr(torch.nn.functional, "ctc_loss", ctc_loss)
+    model = built(name, tmp_path).to(meta)
+    loss = model.loss(batch_of([23_000, 9_000]))
+    loss.objective.backward()
+    assert (loss.per_example.shape, loss.weight) == ((2,), 2)
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
 
 
 def test_lengths_up_to_40_seconds_give_few_shapes_and_little_padding():
@@ -85,7 +113,7 @@ def test_staged_audio_in_rounded_shapes_gives_the_same_losses(name, store, tmp_p
 
     for module in ("features.mel", "training.step", "training.staging"):
         monkeypatch.setattr(f"earsmith.{module}.bounded", lambda count, _: bounded(count, META))
-    monkeypatch.setattr(loader, "stage_for", staging.Stage)
+    monkeypatch.setattr(loader, "copier_for", staging.DeviceCopier)
     earsmith.train(store, tmp_path / "staged", model=model, max_steps=3, settings=settings)
     plain, staged = ([s["loss"] for s in steps_of(tmp_path / run)] for run in ("plain", "staged"))
     assert staged == pytest.approx(plain, rel=1e-3)
@@ -103,8 +131,8 @@ def test_the_layers_compile_to_one_graph_for_all_lengths(name, meta, tmp_path, m
         return graph.forward
 
     monkeypatch.setattr(torch, "compile", counted)
-    network = built(name, tmp_path).to(meta)
-    network.compile_layers()
+    model = built(name, tmp_path).to(meta)
+    model.compile_layers()
     for lengths in ([40_000, 30_000, 9_000], [52_000, 9_000], [70_000] * 4 + [60_000]):
-        logits_of(network, lengths, META)
+        logits_of(model, lengths)
     assert len(graphs) == 1

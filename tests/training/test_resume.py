@@ -9,6 +9,7 @@ import pytest
 from safetensors.torch import load_file
 from support import (
     SMALL,
+    PauseAt,
     as_flags,
     contents_of,
     metrics_of,
@@ -20,7 +21,6 @@ from support import (
 )
 
 import earsmith
-from earsmith.training.reporter import Reporter
 
 NOISY = SMALL | {"model.dropout": 0.1, "model.layerdrop": 0.2, "evaluation.every_steps": 7}
 
@@ -42,17 +42,8 @@ def assert_same_run(one, other):
 
 
 def train_until(step, *arguments, **options):
-    """Train in this process, and ask for a stop during `step`."""
-    report = Reporter.step
-
-    def then_stop(self, *facts):
-        report(self, *facts)
-        if self._progress.step == step - 1:
-            os.kill(os.getpid(), signal.SIGUSR1)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Reporter, "step", then_stop)
-        assert earsmith.train(*arguments, **options)["state"] == "paused"
+    result = earsmith.train(*arguments, **options, callbacks=[PauseAt(step)])
+    assert (result["state"], result["step"]) == ("paused", step)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +11,17 @@ from safetensors.torch import load_file
 from support import SMALL, metrics_of, rows_of, state_of, steps_of, write_clip, write_files
 
 import earsmith
+from earsmith.models.tensors import read_tensors, write_tensors
+from earsmith.planning.epoch import join_pairs, plan_epoch
 from earsmith.runs.folder import Run
 from earsmith.settings.run import Settings
 from earsmith.store.reader import Store
-from earsmith.training import forecast
-from earsmith.training.checkpoints import file_of
+from earsmith.training.callbacks.evaluation import record_score
+from earsmith.training.callbacks.reporting import loss_keeps_rising
+from earsmith.training.checkpoints import step_file
+from earsmith.training.forecast import forecast_run
+from earsmith.training.plan_run import read_plan
 from earsmith.training.progress import Progress
-from earsmith.training.validation import loss_keeps_rising, take_in
 
 QUIET = {
     "batch.seconds": 12,
@@ -59,7 +64,7 @@ def test_a_non_finite_step_is_skipped_on_all_ranks_with_its_clips_named(
     assert [line["loss"] is None for line in lines] == [False, False, True, False, False]
     assert 0 < len(lines[2]["skipped_clips"]) < lines[2]["clips"]
     assert lines[2]["skipped_clips"][0] in capfd.readouterr().err
-    last = load_file(file_of(tmp_path / "checkpoints", 5))
+    last = load_file(step_file(tmp_path / "checkpoints", 5))
     assert all(tensor.isfinite().all() for tensor in last.values())
     assert last["optimizer/head.weight/step"] == 4
 
@@ -110,7 +115,7 @@ def test_patience_counts_evaluations_and_a_rising_loss_is_noticed():
     progress, counts, rising = Progress(), [], []
     errors = [1, 1, 0.5, 0.5, 0.6, 0.4, 0.5, 0.5, 0.5]
     for error, loss in zip(errors, [5, 4, 2, 1, 1.1, 1.4, 1.5, 1.6, 1.7], strict=True):
-        take_in(progress, {"error": error, "loss": loss, "figures": {}}, 2)
+        record_score(progress, {"error": error, "loss": loss, "figures": {}}, 2)
         counts.append(progress.since_better)
         rising.append(loss_keeps_rising(progress))
     assert counts == [0, 0, 0, 1, 2, 0, 1, 2, 3]
@@ -124,7 +129,9 @@ def test_the_model_is_the_mean_of_the_best_or_else_the_best(trained, store):
     assert len(evaluations[-1]["averaged_steps"]) == 5
     assert training["dev_wer"] == min(line["dev_wer"] for line in evaluations)
     assert earsmith.evaluate(trained, store, split="dev")["wer"] == training["dev_wer"]
-    kept = [load_file(file_of(trained / "best", step))["head.weight"] for step in training["steps"]]
+    kept = [
+        load_file(step_file(trained / "best", step))["head.weight"] for step in training["steps"]
+    ]
     np.testing.assert_allclose(
         load_file(trained / "model/model.safetensors")["head.weight"],
         sum(kept) / len(kept),
@@ -134,7 +141,7 @@ def test_the_model_is_the_mean_of_the_best_or_else_the_best(trained, store):
 
 def test_a_trial_forecasts_and_keeps_nothing(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr("earsmith.training.loop.TRIAL_SECONDS", 0)
-    monkeypatch.setattr("earsmith.training.opening.TRIAL_CLIPS", 30)
+    monkeypatch.setattr("earsmith.training.corpus.TRIAL_CLIPS", 30)
     found = earsmith.train(
         corpus, tmp_path / "run", trial=True, epochs=5000, time_limit="5s", settings=SMALL
     )
@@ -148,9 +155,10 @@ def test_a_trial_forecasts_and_keeps_nothing(corpus, tmp_path, monkeypatch):
 
 def test_forty_hours_an_epoch_is_hopeless_and_a_preset_is_named():
     settings = Settings(length={"epochs": 50}, execution={"time_limit": "24h"})
-    found = forecast.forecast(settings, 2.5, 360_000, 400, 107_000_000)
+    forecast = partial(forecast_run, settings, epoch_audio_seconds=360_000, step_audio_seconds=400)
+    found = forecast(throughput=2.5, parameters=107_000_000)
     assert (found["hopeless"], found["preset_that_fits"]) == (True, "conformer-small")
-    assert not forecast.forecast(settings, 250, 360_000, 400, 1_000_000)["hopeless"]
+    assert not forecast(throughput=250, parameters=1_000_000)["hopeless"]
 
 
 def test_tensorboard_gets_the_curves(store, tmp_path):
@@ -166,10 +174,6 @@ def test_tensorboard_gets_the_curves(store, tmp_path):
 def test_a_resume_on_the_last_step_of_a_million_clips_reads_no_earlier_audio(
     store, tmp_path, monkeypatch
 ):
-    from earsmith.models.tensors import read_tensors, write_tensors
-    from earsmith.planning.epoch import plan_epoch
-    from earsmith.training.setup import read_setup
-
     large, run = shutil.copytree(store, tmp_path / "large"), Run(tmp_path / "run")
     index = pq.read_table(large / "index.parquet")
     pq.write_table(index.take(pa.array(np.arange(1_250_000) % len(index))), large / "index.parquet")
@@ -179,21 +183,22 @@ def test_a_resume_on_the_last_step_of_a_million_clips_reads_no_earlier_audio(
         max_steps=1,
         settings=SMALL | {"evaluation.every_steps": 99, "augment.join": 0.8},
     )
-    setup = read_setup(run, Store(large))
-    assert (len(setup.train), setup.dev.seconds) == (
+    plan = read_plan(run, Store(large))
+    assert (len(plan.train), plan.dev.seconds) == (
         pytest.approx(1e6, abs=99),
         pytest.approx(300, abs=5),
     )
-    steps = len(plan_epoch(setup.train.samples, 12, setup.settings.augment.speed, 0, 0, 0.8))
-    tensors, facts = read_tensors(file_of(run.checkpoints, 1))
+    join = partial(join_pairs, chance=0.8)
+    steps = len(plan_epoch(plan.train.samples, 12, plan.settings.augment.speed, 0, 0, join))
+    tensors, facts = read_tensors(step_file(run.checkpoints, 1))
     facts["progress"]["step_in_epoch"] = steps - 1
-    write_tensors(file_of(run.checkpoints, 1), tensors, facts)
+    write_tensors(step_file(run.checkpoints, 1), tensors, facts)
 
     read, audio = [], Store.audio
     monkeypatch.setattr(Store, "audio", lambda self, row: read.append(row) or audio(self, row))
     earsmith.train(large, run.path, max_steps=3)
     assert [line["epoch"] for line in steps_of(run.path)] == [1, 1, 2]
-    assert len(set(read) - set(setup.dev.rows)) < 150
+    assert len(set(read) - set(plan.dev.rows)) < 150
 
 
 def test_a_language_may_be_named_late_only_if_it_changes_no_text(corpus, tmp_path):

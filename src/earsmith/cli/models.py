@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import earsmith
-from earsmith.cli import options, scores
+from earsmith.cli import options
 from earsmith.errors import UserError
 
 Data = Annotated[Path, Argument(help="A store, or a raw corpus.")]
@@ -54,7 +54,9 @@ def evaluate(
     if as_json:
         print(json.dumps(result))
     else:
-        scores.show(result)
+        from earsmith.cli.scores import show
+
+        show(result)
 
 
 def transcribe(
@@ -68,21 +70,22 @@ def transcribe(
     beam_width: options.BeamWidth = None,
     kind: Annotated[str, Option("--format", metavar="text|json|srt|vtt")] = "text",
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Write a file a recording.")
+        Path | None, Option("--output", "-o", metavar="DIR", help="Write one file per recording.")
     ] = None,
     device: options.Device = None,
     network: options.Network = None,
     as_json: options.Json = False,
 ) -> None:
     """Write down what recordings of any length say."""
-    from earsmith.commands.transcribe import formatted
+    from earsmith.inference.transcription import FileTranscript, format_transcript
 
     kind = "json" if as_json else kind
     is_named = kind == "text" and (len(files) > 1 or Path(files[0]).is_dir())
 
-    def show(result: dict[str, Any]) -> None:
+    def show(result: FileTranscript) -> None:
         if "text" in result and not output:
-            print(f"{result['path']}\t" * is_named + formatted(result, kind), end="", flush=True)
+            name = f"{result['path']}\t" if is_named else ""
+            print(name + format_transcript(result, kind), end="", flush=True)
 
     results = earsmith.transcribe(
         model,

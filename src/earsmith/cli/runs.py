@@ -4,7 +4,7 @@ import json
 import shlex
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -12,6 +12,9 @@ import earsmith
 from earsmith.cli import options
 from earsmith.errors import EXIT_PAUSED
 from earsmith.launch.stops import stop_requests
+
+if TYPE_CHECKING:
+    from earsmith.launch.request import TrainResult
 from earsmith.launch.topology import is_first_process
 
 
@@ -57,7 +60,7 @@ def train(
     ] = None,
     seed: Annotated[int | None, Option(metavar="N")] = None,
     procs: Annotated[
-        int | None, Option(metavar="N", help="Processes. Default: one a GPU, or one.")
+        int | None, Option(metavar="N", help="Processes. Default: one per GPU, or one.")
     ] = None,
     device: options.Device = None,
     limit: options.Limit = None,
@@ -77,7 +80,7 @@ def train(
     nodes: Annotated[int | None, Option(metavar="N")] = None,
     gpus_per_node: Annotated[int | None, Option(metavar="N")] = None,
     cpus_per_node: Annotated[
-        int | None, Option(metavar="N", help="Default: 6 a GPU, or 4.")
+        int | None, Option(metavar="N", help="Default: 6 per GPU, or 4.")
     ] = None,
     memory: Annotated[str | None, Option(metavar="64G", help="On each node.")] = None,
     image: Annotated[
@@ -133,7 +136,7 @@ def train(
         raise Exit(EXIT_PAUSED)
 
 
-def _show(result: dict[str, Any], as_json: bool) -> None:
+def _show(result: "TrainResult", as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))
     elif result["state"] == "trial":

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from earsmith.commands.evaluate import evaluate
 from earsmith.commands.export import export
@@ -13,6 +13,9 @@ from earsmith.commands.train import train
 from earsmith.commands.transcribe import transcribe
 from earsmith.console import note
 from earsmith.errors import UserError, require_extra
+from earsmith.inference.evaluation import EvaluationResult
+from earsmith.inference.transcription import FileTranscript
+from earsmith.launch.request import TrainResult
 from earsmith.synthesis.corpus import synthesise_corpus
 
 CLIPS = {"train": 1_000, "dev": 60, "test": 100}
@@ -20,7 +23,19 @@ MARKER = "README.txt"
 _ABOUT = "Made by `earsmith demo`. The speech in corpus/ is synthetic, from espeak-ng.\n"
 
 
-def demo(folder: str | Path = "earsmith-demo", *, budget: str | float = "100s") -> dict[str, Any]:
+class DemoTranscript(FileTranscript):
+    said: str
+
+
+class DemoResult(TrainResult, total=False):
+    test: EvaluationResult
+    test_with_lm: EvaluationResult
+    transcripts: list[DemoTranscript]
+    export: str
+    report: str
+
+
+def demo(folder: str | Path = "earsmith-demo", *, budget: str | float = "100s") -> DemoResult:
     """Synthesise, prepare, train on two processes, score, transcribe and export, inside `folder`.
 
     The result is that of `train`. Once that has finished, it also has `test` and `test_with_lm`
@@ -41,20 +56,22 @@ def demo(folder: str | Path = "earsmith-demo", *, budget: str | float = "100s") 
     note("\n[2/5] Preparing the corpus")
     prepare(corpus, store, language="en")
     note("\n[3/5] Training on two processes")
-    result = train(
-        store, run, budget=budget, procs=2, device="cpu", settings={"evaluation.report": False}
-    )
+    settings = {"evaluation.report": False}
+    trained = train(store, run, budget=budget, procs=2, device="cpu", settings=settings)
+    result = cast(DemoResult, trained)
     if result["state"] != "finished":
         return result
     note("\n[4/5] Scoring and transcribing voices and sentences that training never heard")
     rows = [json.loads(line) for line in (corpus / "test.jsonl").read_text().splitlines()[:3]]
-    heard = transcribe(run, [corpus / row["audio_filepath"] for row in rows], device="cpu")
-    transcripts = [{**one, "said": row["text"]} for one, row in zip(heard, rows, strict=True)]
-    result |= {"test": evaluate(run, store, device="cpu"), "transcripts": transcripts}
+    transcripts = transcribe(run, [corpus / row["audio_filepath"] for row in rows], device="cpu")
+    result["transcripts"] = [
+        {**transcript, "said": row["text"]}
+        for transcript, row in zip(transcripts, rows, strict=True)
+    ]
+    result["test"] = evaluate(run, store, device="cpu")
     note("\n[5/5] Building a language model, exporting, and writing the report")
     arpa = lm(store, folder / "lm.arpa", order=3)["path"]
-    return result | {
-        "test_with_lm": evaluate(run, store, lm=arpa, device="cpu"),
-        "export": export(run, folder / "export", lm=arpa)["path"],
-        "report": str(report(run)),
-    }
+    result["test_with_lm"] = evaluate(run, store, lm=arpa, device="cpu")
+    result["export"] = export(run, folder / "export", lm=arpa)["path"]
+    result["report"] = str(report(run))
+    return result

@@ -1,19 +1,51 @@
-"""The likeliest output of each frame, with repeats merged and blanks dropped."""
+"""Reading a CTC path, which has one output per frame: its text, and its words with their times."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.text.vocabulary import BLANK, Vocabulary
+from earsmith.text.words import WORD
+
+
+class TimedWord(NamedTuple):
+    text: str
+    first_frame: int
+    end_frame: int
+    confidence: float
+    """The probability of its least likely token, at the frame where that token peaks."""
+    is_spaced: bool
+    """Whether a space comes before it."""
 
 
 def greedy(scores: NDArray[np.float32], vocabulary: Vocabulary) -> str:
-    """The transcript of (frames, outputs) scores, or a classifier's label."""
-    if vocabulary.kind == "labels":
-        return vocabulary.tokens[int(scores[0].argmax())]
+    """The likeliest output of each frame, with repeats merged and blanks dropped."""
     path = scores.argmax(axis=1)
     return vocabulary.decode(path[token_starts(path)].tolist())
 
 
 def token_starts(path: NDArray[np.integer]) -> NDArray[np.intp]:
-    """The frames of a CTC path, one output a frame, at which a token begins."""
+    """The frames at which a token begins."""
     return np.flatnonzero((np.diff(path, prepend=BLANK) != 0) & (path != BLANK))
+
+
+def words_of(
+    path: NDArray[np.integer], scores: NDArray[np.float32], vocabulary: Vocabulary
+) -> list[TimedWord]:
+    if not len(path):
+        return []
+    # A span is a stretch of frames with the same output.
+    starts = np.flatnonzero(np.diff(path, prepend=-1))
+    ends = np.append(starts[1:], len(path))
+    peaks = np.exp(np.maximum.reduceat(scores[np.arange(len(path)), path], starts))
+    spans = np.flatnonzero(path[starts] != BLANK)
+    tokens = [vocabulary.tokens[output] for output in path[starts[spans]].tolist()]
+    text, span_of_character = "".join(tokens), np.repeat(spans, list(map(len, tokens)))
+    words = []
+    for word in WORD.finditer(text):
+        word_spans = span_of_character[word.start() : word.end()]
+        frames = int(starts[word_spans[0]]), int(ends[word_spans[-1]])
+        is_spaced = text[word.start() - 1 : word.start()].isspace()
+        words.append(TimedWord(word[0], *frames, float(peaks[word_spans].min()), is_spaced))
+    return words

@@ -1,1 +1,1 @@
-"""Transcribe and evaluate, over any backend that turns audio into scores."""
+"""Using a model of any family: loading it, transcribing files, and evaluating it."""

@@ -1,108 +1,162 @@
-"""Hearing every clip of a split, and summing up."""
+"""Scoring a model on a split: the summary, each clip's result, and the clips that fit it worst."""
 
-from collections import Counter
+import json
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypedDict, cast
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.inference.listener import Listener
-from earsmith.inference.references import cleaner, normaliser_for, references
-from earsmith.inference.scoring import BATCH_SECONDS, scored
-from earsmith.machine.cores import usable_cores
-from earsmith.scoring import explain
-from earsmith.scoring.classes import score_classes
-from earsmith.scoring.rates import ErrorCounts, count_errors, headline_metric
+from earsmith.errors import UserError
+from earsmith.families.batching import BATCH_SECONDS, NumberedBatch, map_clips
+from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
+from earsmith.families.recogniser import Recogniser
+from earsmith.files import write_table
+from earsmith.inference.loading import NO_LM, ModelSource, load_recogniser
+from earsmith.runs.folder import Run
+from earsmith.runs.result_cache import SCORES, ResultCache
+from earsmith.scoring.metric import Metric, Rates, Summary, rates_in, resampled_unit
+from earsmith.settings.data import Limit
+from earsmith.store.datasets import open_split
+from earsmith.store.of_run import clips_digest
 from earsmith.store.reader import Clips
-from earsmith.threads import ordered_map
-
-GROUPS = ("speaker", "accent", "gender", "age")
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    listener: Listener
-    clips: Clips
-    said: list[str]
-    heard: list[str]
+class SplitScore(Summary):
+    """What a run keeps of an evaluation, for its card and report: the rates and their intervals."""
 
-    @classmethod
-    def of(
-        cls, listener: Listener, clips: Clips, batch_seconds: float = BATCH_SECONDS
-    ) -> "Evaluation":
-        backend = listener.backend
-        scores, clean = scored(backend, clips, batch_seconds, "Scoring"), cleaner(backend, clips)
-        texts = dict(ordered_map(lambda s: (s[0], listener.text(s[1])), scores, usable_cores()))
-        heard = [clean(texts[row]) for row in range(len(clips))]
-        return cls(listener, clips, references(backend, clips), heard)
+    split: str
+    clips: int
+    headline: str
+    lm: LanguageModelRecord | None
 
-    @property
-    def classifies(self) -> bool:
-        return self.listener.backend.vocabulary.kind == "labels"
 
-    @cached_property
-    def counts(self) -> list[ErrorCounts]:
-        return list(map(count_errors, self.said, self.heard))
+class EvaluationResult(SplitScore):
+    resampled: str
+    by_speaker: dict[str, Rates]
+    by_accent: dict[str, Rates]
+    by_gender: dict[str, Rates]
+    by_age: dict[str, Rates]
 
-    def summary(self) -> dict[str, Any]:
-        groups = {name: self.clips.column(name).to_pylist() for name in GROUPS}
-        speakers, rates = groups["speaker"], ("accuracy",) if self.classifies else ("wer", "cer")
-        return {
-            **(self._classes(speakers) if self.classifies else self._rates(speakers)),
-            "resampled": explain.resampled_unit(speakers),
-            **{f"by_{name}": explain.by_group(self.counts, groups[name], rates) for name in GROUPS},
+
+class Suspect(TypedDict):
+    path: str
+    score: float
+    said: str
+    heard: str
+
+
+def evaluate_model(
+    source: ModelSource,
+    data: Path,
+    *,
+    split: str | None,
+    options: DecodingOptions,
+    device: str | None = None,
+    batch_seconds: float = BATCH_SECONDS,
+    table: Path | None = None,
+) -> EvaluationResult:
+    """Score the model on one split, and write each clip's result to the TSV file `table`."""
+    recogniser = load_recogniser(source, options, device, store_hint=data)
+    with open_split_for(recogniser, source, data, split) as (clips, split):
+        metric = score_clips(recogniser, clips, batch_seconds)
+        speakers = clips.column("speaker").to_pylist()
+        result: EvaluationResult = {
+            "split": split,
+            "lm": recogniser.language_model,
+            "clips": len(clips),
+            "headline": metric.headline,
+            **metric.summary(speakers, recogniser.info.tokenizer.tokens),
+            "resampled": resampled_unit(speakers),
+            "by_speaker": metric.by_group(speakers),
+            "by_accent": metric.by_group(clips.column("accent").to_pylist()),
+            "by_gender": metric.by_group(clips.column("gender").to_pylist()),
+            "by_age": metric.by_group(clips.column("age").to_pylist()),
         }
+        if table:
+            write_table(table, _clip_rows(metric, clips))
+        if source.run and options == DecodingOptions(options.lm):
+            _record_score(source.run, clips, result)
+    return result
 
-    def rows(self) -> Iterator[dict[str, Any]]:
-        """Each clip's result."""
-        for row, (said, heard) in enumerate(zip(self.said, self.heard, strict=True)):
-            counts, kinds = self.counts[row], explain.kinds_of(_word_edits(said, heard))
-            rates = {"words": counts.words, **kinds, "wer": counts.wer, "cer": counts.cer}
-            yield {
-                "path": self.clips.name(row),
-                "speaker": self.clips.cell("speaker", row),
-                "seconds": int(self.clips.samples[row]) / SAMPLE_RATE,
-                **({"correct": int(said == heard)} if self.classifies else rates),
-                "said": said,
-                "heard": heard,
-            }
 
-    def _classes(self, speakers: list[str]) -> dict[str, Any]:
-        pairs = list(zip(self.said, self.heard, strict=True))
-        right = [said == heard for said, heard in pairs]
-        return {
-            **score_classes(Counter(pairs), self.listener.backend.vocabulary.tokens),
-            "accuracy_interval": explain.interval(right, [1] * len(right), speakers),
-        }
+def score_clips(
+    recogniser: Recogniser, clips: Clips, batch_seconds: float = BATCH_SECONDS
+) -> Metric:
+    hypotheses = map_clips(
+        lambda batches: recogniser.texts(audio for _, audio in batches), clips, batch_seconds
+    )
+    return recogniser.score(clips, recogniser.references(clips), hypotheses)
 
-    def _rates(self, speakers: list[str]) -> dict[str, Any]:
-        total = sum(self.counts, ErrorCounts())
-        language = normaliser_for(self.listener.backend, self.clips).language
-        headline = headline_metric(total, language)
-        # The kinds of error add up to the errors of the headline figure.
-        split = _word_edits if headline == "wer" else explain.edits
-        errors = [
-            error for pair in zip(self.said, self.heard, strict=True) for error in split(*pair)
+
+def find_suspects(
+    source: ModelSource, data: Path, *, split: str, top: str | int | None, device: str | None
+) -> list[Suspect]:
+    """The `top` clips whose audio and reference disagree most, the worst first."""
+    limit = _parse_top(top)
+    recogniser = load_recogniser(source, DecodingOptions(lm=NO_LM), device)
+    with open_split_for(recogniser, source, data, split) as (clips, _):
+        references = recogniser.references(clips)
+
+        def disagreements(batches: Iterator[NumberedBatch]) -> Iterator[tuple[str, float]]:
+            for rows, audio in batches:
+                yield from recogniser.disagreements(audio, [references[row] for row in rows])
+
+        suspects = [
+            Suspect(path=clips.name(row), score=round(score, 4), said=references[row], heard=text)
+            for row, (text, score) in enumerate(map_clips(disagreements, clips))
         ]
+    suspects.sort(key=lambda suspect: (-suspect["score"], suspect["path"]))
+    count = limit.amount * (len(suspects) if limit.unit == "fraction" else 1)
+    return suspects[: math.ceil(count - 1e-9)]
 
-        def interval(part: str, whole: str) -> list[float]:
-            columns = ([getattr(one, name) for one in self.counts] for name in (part, whole))
-            return explain.interval(next(columns), next(columns), speakers)
 
-        sizes = ("words", "word_errors", "characters", "character_errors")
-        return {
-            "clips": total.clips,
-            "wer": total.wer,
-            "cer": total.cer,
-            "headline": headline,
-            **{name: getattr(total, name) for name in sizes},
-            **explain.kinds_of(errors),
-            "wer_interval": interval("word_errors", "words"),
-            "cer_interval": interval("character_errors", "characters"),
-            "confusions": explain.commonest(errors),
+@contextmanager
+def open_split_for(
+    recogniser: Recogniser, source: ModelSource, data: Path, split: str | None
+) -> Iterator[tuple[Clips, str]]:
+    """As `open_split`, for data that this model can be scored on."""
+    family = recogniser.info.family
+    with open_split(data, split, recogniser.info.normaliser) as (clips, split):
+        if not family.can_score(clips.store.task):
+            raise UserError(
+                f"{source.name} is a {family.title}, and {data} is a corpus for "
+                f"{clips.store.task}. Name a corpus for {family.task}."
+            )
+        yield clips, split
+
+
+def recorded_scores(run: Run) -> ResultCache[SplitScore]:
+    return ResultCache.of_model(run.path / SCORES, run.model)
+
+
+def _record_score(run: Run, clips: Clips, result: EvaluationResult) -> None:
+    """Keep the result, if these clips are the whole of the run's own dev or test split."""
+    digest, rates = clips_digest(clips), rates_in(result)
+    keys = {"clips", "headline", "lm", *rates, *(f"{name}_interval" for name in rates)}
+    score = {key: value for key, value in result.items() if key in keys}
+    with suppress(OSError, ValueError, KeyError):
+        for split, record in json.loads(run.corpus_file.read_text("utf-8"))["splits"].items():
+            if record["digest"] == digest:
+                key = f"{split}/{result['lm']['digest']}" if result["lm"] else split
+                recorded_scores(run).add(key, cast(SplitScore, score | {"split": split}))
+
+
+def _clip_rows(metric: Metric, clips: Clips) -> Iterator[dict[str, object]]:
+    for row in range(len(clips)):
+        yield {
+            "path": clips.name(row),
+            "speaker": clips.cell("speaker", row),
+            "seconds": int(clips.samples[row]) / SAMPLE_RATE,
+            **metric.clip_figures(row),
+            "said": metric.references[row],
+            "heard": metric.hypotheses[row],
         }
 
 
-def _word_edits(said: str, heard: str) -> list[tuple[str, str, str]]:
-    return explain.edits(said.split(), heard.split())
+def _parse_top(top: str | int | None) -> Limit:
+    with suppress(ValueError):
+        if (limit := Limit.parse("100%" if top is None else str(top))).unit != "seconds":
+            return limit
+    raise UserError(f"--top is {top}. Give a number of clips, or a share such as 5%.")

@@ -1,60 +1,132 @@
-"""Turning what the user calls MODEL into something that scores audio."""
+"""From what the user calls MODEL to a `Recogniser`. An export is loaded without PyTorch."""
 
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from earsmith.errors import UserError, require_extra
+from earsmith.families.decoding_options import DecodingOptions
+from earsmith.families.family import recorded_family
+from earsmith.families.recogniser import ModelInfo, Recogniser
 from earsmith.hub import fetch_own_model
-from earsmith.inference.backend import Backend
-from earsmith.inference.exported import ExportedBackend
 from earsmith.machine.cores import usable_cores
-from earsmith.runs.model import GRAPH, HEADER, ModelHeader, model_folder
+from earsmith.runs.config import read_settings
+from earsmith.runs.folder import Run
+from earsmith.runs.model import EXPORTED_LM, GRAPH, ModelHeader, find_model_folder, model_folder
 from earsmith.settings.loading import validated
 from earsmith.settings.names import check_named_again, is_on_hub
 from earsmith.settings.run import ExecutionSettings
-from earsmith.text.normalise import Normaliser
+from earsmith.store.of_run import store_of_run
+from earsmith.store.reader import Clips
 
 if TYPE_CHECKING:
-    from earsmith.models.saved import TorchBackend
+    from earsmith.families.model import SpeechModel
+
+NO_LM = "none"
 
 
-def located(model: str | Path) -> str | Path:
-    """A model that earsmith published to the Hub becomes its folder in the Hub's cache."""
-    if is_on_hub(str(model)):
-        with suppress(ModuleNotFoundError):
-            return fetch_own_model(str(model)) or model
-    return model
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    """As the user gave it."""
+    folder: Path | None
+    """Where its model.json lies. None for a Transformers model."""
+    own_class: str | None
+    """The user's module:Class, which they must name again for it to be imported."""
+
+    @classmethod
+    def find(cls, model: str | Path, own_class: str | None = None) -> "ModelSource":
+        """`model` is a run, a saved or Transformers model, or an export, here or on the Hub."""
+        name, path = str(model), Path(model)
+        if is_on_hub(name):
+            with suppress(ModuleNotFoundError):
+                return cls(name, fetch_own_model(name), own_class)
+            return cls(name, None, own_class)
+        if (path / "config.json").exists() and not find_model_folder(path):
+            return cls(name, None, own_class)
+        return cls(name, model_folder(path), own_class)
+
+    @property
+    def run(self) -> Run | None:
+        return Run.of_model(self.folder) if self.folder else None
+
+    def language_model_file(self, named: str | Path | None) -> Path | None:
+        """The file to decode with: the one `named`, or else the one shipped with the model."""
+        if named is None and self.folder and (self.folder / EXPORTED_LM).exists():
+            return self.folder / EXPORTED_LM
+        return None if named is None or named == NO_LM else Path(named)
+
+    def language_model_to_ship(self, named: str | Path | None) -> Path | None:
+        """As `language_model_file`, but by default the one that `train` was given."""
+        trained_with = read_settings(self.run).evaluation.lm if self.run and named is None else None
+        if trained_with and not Path(trained_with).exists():
+            raise UserError(
+                f"The run's language model {trained_with} is gone. Add --lm FILE, or --lm none."
+            )
+        return self.language_model_file(named or trained_with)
 
 
-def open_backend(model: str | Path, device: str | None, network: str | None) -> Backend:
-    """`network` is the user's own class, which they must name again for it to be imported."""
-    if not (Path(model) / GRAPH).exists() or not (Path(model) / HEADER).exists():
-        return open_network(model, device, network)
-    if device not in (None, "auto", "cpu"):
-        raise UserError(f"{model} is an export, which runs on the CPU. Leave out --device.")
-    return ExportedBackend(Path(model))
+def load_recogniser(
+    source: ModelSource,
+    options: DecodingOptions,
+    device: str | None = None,
+    store_hint: Path | None = None,
+) -> Recogniser:
+    """`store_hint` is one more place to look for the run's store, if it has moved."""
+    if source.folder and (source.folder / GRAPH).exists():
+        if device not in (None, "auto", "cpu"):
+            raise UserError(
+                f"{source.name} is an export, which runs on the CPU. Leave out --device."
+            )
+        recogniser = open_export(source.folder)
+    else:
+        model, header = load_model(source, device)
+        recogniser = model.recogniser(ModelInfo.of(model.family, header))
+    return apply_decoding(recogniser, source, options, store_hint)
 
 
-def open_network(model: str | Path, device: str | None, network: str | None) -> "TorchBackend":
-    asked = validated(ExecutionSettings, {"device": device or "auto"}, "execution").device
-    path = Path(model)
-    is_foreign = is_on_hub(str(model)) or (
-        (path / "config.json").exists() and not (path / HEADER).exists()
-    )
-    if not is_foreign:
-        path = model_folder(path)
-        check_named_again(ModelHeader.read(path).architecture, network, path)
+def open_export(folder: Path) -> Recogniser:
+    header = ModelHeader.read(folder)
+    family = recorded_family(header.family, header.vocabulary)
+    return family.open_export(folder, ModelInfo.of(family, header))
+
+
+def load_model(source: ModelSource, device: str | None) -> tuple["SpeechModel", ModelHeader]:
+    """The model in PyTorch, on the device and ready for inference."""
+    requested = validated(ExecutionSettings, {"device": device or "auto"}, "execution").device
+    if source.folder:
+        header = ModelHeader.read(source.folder)
+        check_named_again(header.architecture, source.own_class, source.folder)
     require_extra("torch", "train", "A model that is not exported")
     import torch
 
+    from earsmith.families.building import load_published_model, load_saved_model
     from earsmith.machine.device import choose_device
-    from earsmith.models.pretrained.wav2vec2 import load_as_published
-    from earsmith.models.saved import TorchBackend, load_saved
 
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
-    chosen = choose_device(asked)
-    if not is_foreign:
-        return load_saved(path, chosen)
-    published, vocabulary = load_as_published(str(model))
-    return TorchBackend(published.to(chosen), vocabulary, Normaliser(), chosen)
+    chosen = choose_device(requested)
+    if source.folder:
+        model = load_saved_model(source.folder, header)
+    else:
+        model, header = load_published_model(source.name)
+    return model.to(chosen).eval().requires_grad_(False), header
+
+
+def apply_decoding(
+    recogniser: Recogniser,
+    source: ModelSource,
+    options: DecodingOptions,
+    store_hint: Path | None = None,
+) -> Recogniser:
+    options = replace(options, lm=source.language_model_file(options.lm))
+    if not options.lm and options.lm_weight is not None:
+        raise UserError("--lm-weight needs a language model. Add --lm FILE.arpa.")
+
+    def find_dev() -> Clips | None:
+        store = source.run and store_of_run(source.run, *filter(None, [store_hint]))
+        return store.split("dev") if store else None
+
+    if options.needs_search:
+        return recogniser.with_decoding(options, source.folder, find_dev)
+    return recogniser

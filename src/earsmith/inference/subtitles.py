@@ -2,11 +2,9 @@
 
 import html
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from earsmith.families.recogniser import Word
 from earsmith.text.words import has_unspaced
-
-Word = dict[str, Any]
 
 LINE_COLUMNS, CUE_SECONDS, PAUSE_SECONDS, LINGER_SECONDS = 42, 6.0, 0.8, 0.5
 

@@ -1,30 +1,39 @@
 """Ranks on this machine: start them, pass on a stop, and learn how they ended.
 
-Alone on a machine, they meet through a file and talk over loopback. Each holds a pipe from the
-launcher and exits when it closes, so none outlives a launcher that was killed.
+Ranks that are all on one machine meet through a file and talk over loopback. Each holds a pipe from
+the launcher and exits when it closes, so none outlives a launcher that was killed.
 """
 
 import json
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
+from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.launch.stops import STOP_SIGNALS, StopRequests
 from earsmith.launch.topology import RankInfo
 
+RANK_MODULE = "earsmith.training.rank"
 # After one rank has failed, the others get this long to notice and to say what they saw.
 GRACE_SECONDS = 3.0
+# After rank 0 has finished, the others get this long to exit.
 LINGER_SECONDS = 60.0
+_POLL_SECONDS = 0.05
 _SILENT = "stopped answering."
+
+EventHandler = Callable[[str, Any], bool]
+"""Takes the name of a callback's method and the fields of its event. True asks for a pause."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class RankExit:
 
     kind: Literal["done", "refused", "crashed", "abandoned"]
     message: str = ""
-    result: dict[str, Any] = field(default_factory=dict)
+    result: TrainResult | None = None
 
 
 @dataclass(frozen=True)
@@ -42,66 +51,96 @@ class LocalRanks:
 
     cores: list[list[int]]
     """For each rank, the CPUs to pin it to, if any."""
-    first: int = 0
-    size: int | None = None
+    first_rank: int = 0
+    world_size: int | None = None
     rendezvous: str | None = None
 
 
 def run_ranks(
-    module: str, request: dict[str, Any], team: LocalRanks, stops: StopRequests
+    request: TrainRequest, ranks: LocalRanks, stops: StopRequests, on_event: EventHandler | None
 ) -> RankExit:
-    """Run `python -m module` as each rank. The ending is rank 0's, or that of the first cause."""
-    with tempfile.TemporaryDirectory(prefix="earsmith-", ignore_cleanup_errors=True) as name:
-        folder, ranks = Path(name), []
-        (folder / "request.json").write_text(json.dumps(request))
-        try:
-            count, meeting = len(team.cores), team.rendezvous or f"file://{folder}/rendezvous"
-            for local, cores in enumerate(team.cores):
-                place = RankInfo(team.first + local, team.size or count, local, count, meeting)
-                ranks.append(_start(module, folder, place, cores))
-            _watch(ranks, stops)
-            endings = [
-                _ending(folder, rank, one.poll()) for rank, one in enumerate(ranks, team.first)
-            ]
-        finally:
-            for process in ranks:
-                process.kill()
-                with suppress(subprocess.TimeoutExpired):  # One stuck in a driver never dies.
-                    process.communicate(timeout=10)
-    if endings[0].kind == "done":
-        return endings[0]
+    """Run each rank in a process of its own. Returns rank 0's exit, or that of the first cause.
+
+    Rank 0 sends its events here and waits for the answer, so `on_event` runs in this process.
+    """
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="earsmith-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(scratch))
+        (folder / "request.json").write_text(json.dumps(asdict(request)))
+        ours, theirs = map(stack.enter_context, socket.socketpair())
+        count, rendezvous = len(ranks.cores), ranks.rendezvous or f"file://{folder}/rendezvous"
+        processes: list[subprocess.Popen[bytes]] = []
+        stack.callback(_kill, processes)
+        for local, cores in enumerate(ranks.cores):
+            rank = RankInfo(
+                ranks.first_rank + local, ranks.world_size or count, local, count, rendezvous
+            )
+            events = theirs if on_event and rank.rank == 0 else None
+            processes.append(_start(folder, rank, cores, events))
+        theirs.close()
+        _watch(processes, stops, _EventServer(ours, on_event))
+        exits = [
+            _read_exit(folder, rank, process.poll())
+            for rank, process in enumerate(processes, ranks.first_rank)
+        ]
+    if exits[0].kind == "done":
+        return exits[0]
     order = ("refused", "crashed", "abandoned", "done")
-    return min(
-        endings, key=lambda ending: (order.index(ending.kind), ending.message.endswith(_SILENT))
-    )
+    return min(exits, key=lambda one: (order.index(one.kind), one.message.endswith(_SILENT)))
 
 
-def _start(module: str, folder: Path, place: RankInfo, cores: list[int]) -> subprocess.Popen[bytes]:
+class _EventServer:
+    """The launcher's end of the socket to rank 0. An event is one line of JSON."""
+
+    def __init__(self, connection: socket.socket, on_event: EventHandler | None) -> None:
+        self._connection, self._on_event, self._received = connection, on_event, b""
+
+    def serve(self, seconds: float) -> None:
+        """Wait up to this long for an event, and answer it."""
+        if not self._on_event:
+            time.sleep(seconds)
+        elif select.select([self._connection], [], [], seconds)[0]:
+            more = b""
+            with suppress(ConnectionError):
+                more = self._connection.recv(1 << 20)
+            self._received += more
+            if not more:  # Rank 0 has ended.
+                self._on_event = None
+            elif more.endswith(b"\n"):
+                line, self._received = self._received, b""
+                wants_pause = self._on_event(*json.loads(line))
+                with suppress(ConnectionError):
+                    self._connection.sendall(bytes([wants_pause]))
+
+
+def _start(
+    folder: Path, rank: RankInfo, cores: list[int], events: socket.socket | None
+) -> subprocess.Popen[bytes]:
     # The ranks must import what this process imports, and start no idle BLAS threads in NumPy.
     paths = os.pathsep.join(path or str(Path.cwd()) for path in sys.path)
     environment = {**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        module,
-        str(folder),
-        json.dumps(asdict(place)),
-        *map(str, cores),
-    ]
+    descriptors = [events.fileno()] if events else []
+    arguments = json.dumps([str(folder), asdict(rank), cores, descriptors])
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
-        return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", RANK_MODULE, arguments],
+            stdin=subprocess.PIPE,
+            env=environment,
+            pass_fds=descriptors,
+        )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _watch(ranks: list[subprocess.Popen[bytes]], stops: StopRequests) -> None:
+def _watch(
+    processes: list[subprocess.Popen[bytes]], stops: StopRequests, events: _EventServer
+) -> None:
     passed_on, deadline = False, float("inf")
-    while None in (statuses := [process.poll() for process in ranks]):
+    while None in (statuses := [process.poll() for process in processes]):
         if stops.signal and not passed_on:
             passed_on = True
-            for process in ranks:
+            for process in processes:
                 process.send_signal(stops.signal)
         if any(statuses):
             deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
@@ -109,10 +148,17 @@ def _watch(ranks: list[subprocess.Popen[bytes]], stops: StopRequests) -> None:
             deadline = min(deadline, time.monotonic() + LINGER_SECONDS)
         if time.monotonic() > deadline:
             return
-        time.sleep(0.05)
+        events.serve(_POLL_SECONDS)
 
 
-def _ending(folder: Path, rank: int, status: int | None) -> RankExit:
+def _kill(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.kill()
+        with suppress(subprocess.TimeoutExpired):  # One that is stuck in a driver never dies.
+            process.communicate(timeout=10)
+
+
+def _read_exit(folder: Path, rank: int, status: int | None) -> RankExit:
     with suppress(OSError, ValueError):
         return RankExit(**json.loads((folder / f"{rank}.json").read_text()))
     if status is None:
@@ -127,22 +173,33 @@ def _ending(folder: Path, rank: int, status: int | None) -> RankExit:
     return RankExit("crashed", f"Rank {rank} {cause}.")
 
 
-def join_launcher() -> tuple[dict[str, Any], RankInfo, Callable[[RankExit], None]]:
-    """In a rank: the request, its place, and the function that reports its ending and exits."""
-    folder, place = Path(sys.argv[1]), RankInfo(**json.loads(sys.argv[2]))
-    if cores := sys.argv[3:]:
-        os.sched_setaffinity(0, map(int, cores))
+class Launcher:
+    """A rank's view of the process that started it. Making one ties the rank's life to it."""
 
-    def follow_launcher() -> None:
-        os.read(0, 1)
-        os._exit(1)
+    def __init__(self) -> None:
+        folder, rank, cores, descriptors = json.loads(sys.argv[1])
+        self._folder, self.rank = Path(folder), RankInfo(**rank)
+        self.request = TrainRequest(**json.loads((self._folder / "request.json").read_text()))
+        self.on_event: EventHandler | None = None
+        if descriptors:
+            self._events, self.on_event = socket.socket(fileno=descriptors[0]), self._send_event
+        if cores:
+            os.sched_setaffinity(0, cores)
+        threading.Thread(target=self._exit_with_launcher, daemon=True).start()
 
-    def leave(ending: RankExit) -> None:
+    def exit(self, how: RankExit) -> NoReturn:
+        """Tell the launcher how this rank ended, and end the process."""
         with suppress(OSError):
-            (folder / f"{place.rank}.json").write_text(json.dumps(asdict(ending)))
+            (self._folder / f"{self.rank.rank}.json").write_text(json.dumps(asdict(how)))
             sys.stdout.flush()
             sys.stderr.flush()
-        os._exit(ending.kind != "done")  # Tearing down a broken process group can hang.
+        os._exit(how.kind != "done")  # Tearing down a broken process group can hang.
 
-    threading.Thread(target=follow_launcher, daemon=True).start()
-    return json.loads((folder / "request.json").read_text()), place, leave
+    def _send_event(self, method: str, fields: Any) -> bool:
+        self._events.sendall(json.dumps([method, fields]).encode() + b"\n")
+        return self._events.recv(1) == b"\1"
+
+    @staticmethod
+    def _exit_with_launcher() -> None:
+        os.read(0, 1)
+        os._exit(1)

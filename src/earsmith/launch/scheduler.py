@@ -1,7 +1,6 @@
 """The interface to a scheduler. Each is a module with the functions of `Scheduler`.
 
-A new one needs an entry in `_MODULES` and its name in `settings.cluster.Kind`. Its job script must
-set the variables that `topology.node_of_job` reads.
+docs/architecture.md lists what else a new one needs.
 """
 
 import shutil

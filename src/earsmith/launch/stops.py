@@ -54,9 +54,8 @@ def stop_requests(*, then_ignore: bool = False) -> Iterator[StopRequests]:
     previous_handlers = {
         number: signal.signal(number, requests) for number in STOP_SIGNALS if is_main_thread
     }
-    if (
-        is_main_thread
-    ):  # earsmith's launcher blocks these signals in a child until it has a handler.
+    if is_main_thread:
+        # earsmith's launcher blocks these signals in a child until it has a handler.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
         yield requests

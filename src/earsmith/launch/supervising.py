@@ -6,68 +6,65 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 from earsmith.console import copied_to, note, warn
 from earsmith.errors import EXIT_BUG, EXIT_PAUSED, EXIT_USER, JobError, UserError
 from earsmith.files import write_text
-from earsmith.launch.local import LocalRanks, run_ranks
+from earsmith.launch.local import EventHandler, LocalRanks, RankExit, run_ranks
+from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.launch.sockets import cores_of_ranks
 from earsmith.launch.stops import StopRequests
 from earsmith.launch.topology import Node
 from earsmith.lock import LockedError, locked
+from earsmith.runs.chain import JobChain
 from earsmith.runs.folder import Run
-from earsmith.settings.loading import merged
 from earsmith.settings.run import ExecutionSettings
 
-Request = dict[str, Any]
 NODES_SECONDS = 900
 
 
-def count_gpus(execution: ExecutionSettings) -> int:
-    if execution.device == "cpu":
-        return 0
-    import torch
-
-    return torch.cuda.device_count()
-
-
 def supervise(
-    request: Request, team: LocalRanks, restarts: int, stops: StopRequests
-) -> dict[str, Any]:
-    run = Run(Path(request["output"]))
+    request: TrainRequest,
+    ranks: LocalRanks,
+    stops: StopRequests,
+    *,
+    restarts: int,
+    on_event: EventHandler | None = None,
+) -> TrainResult:
+    """Run the ranks, and after a crash or a hang start them again from the last checkpoint."""
+    run = request.run
     for left in reversed(range(restarts + 1)):
-        ending = run_ranks("earsmith.training.rank", request, team, stops)
-        if ending.kind == "done":
-            return ending.result
-        if ending.kind == "refused":
-            raise UserError(ending.message)
-        again = left > 0 and not stops.signal and not request["trial"] and run.config_file.exists()
-        with suppress(OSError, LockedError), locked(run.path):
-            state = run.state().get("state")
-            if state == "running" or (state == "failed" and ending.kind == "crashed"):
-                run.record("running" if again else "failed", ending.message, exit_status=EXIT_BUG)
+        try:
+            ended = run_ranks(request, ranks, stops, on_event)
+        except Exception as error:  # Most likely from a user's callback. The ranks are gone.
+            _record_crash(run, RankExit("abandoned", f"Its launcher failed: {error!r}"), False)
+            raise
+        if ended.result:
+            return ended.result
+        if ended.kind == "refused":
+            raise UserError(ended.message)
+        again = left > 0 and not stops.signal and not request.trial and run.config_file.exists()
+        _record_crash(run, ended, again)
         if not again:
             break
         with copied_to(run.logs / "train.log"):
-            warn(f"{ending.message}\nRestarting from the last checkpoint ({left} tries left).")
-    raise JobError(ending.message)
+            warn(f"{ended.message}\nRestarting from the last checkpoint ({left} tries left).")
+    raise JobError(ended.message)
 
 
-def serve_as_node(
-    request: Request, run: Run, node: Node, execution: ExecutionSettings, stops: StopRequests
-) -> dict[str, Any]:
-    """`run` is the user's folder, which in a trial is not the one that the request names."""
-    chain, is_chained = run.chain, bool(node.job)
-    request = request if request["trial"] else _with_deadline(request, execution.time_limit)
-    restarts = (
-        execution.restarts if node.count == 1 else 0
-    )  # Otherwise the next job is the restart.
+def supervise_node(
+    request: TrainRequest, chain: JobChain, node: Node, stops: StopRequests
+) -> TrainResult:
+    """Run one node's ranks, in a job that `train --on` submitted, and end the chain when due."""
+    execution, is_chained = request.settings.execution, bool(node.job)
+    # A node cannot restart the ranks of the others, so there the next job is the restart.
+    restarts = execution.restarts if node.count == 1 else 0
     try:
-        with _watching_for_pause(run, stops):
-            team = _team(run, node, execution)
-            result = supervise(request, team, restarts, stops)
+        with _watching_for_pause(chain, stops):
+            ranks = _ranks_of_node(chain, node, execution)
+            request = request if request.trial else _with_deadline(request)
+            result = supervise(request, ranks, stops, restarts=restarts)
     except UserError as error:
         if is_chained:
             chain.end("failed", str(error), EXIT_USER)
@@ -80,30 +77,37 @@ def serve_as_node(
     return result
 
 
-def _with_deadline(request: Request, limit: float | None) -> Request:
-    """The scheduler's clock began before this process did."""
+def _record_crash(run: Run, ended: RankExit, will_restart: bool) -> None:
+    """A rank that was killed recorded nothing, and the others know only that they lost it."""
+    with suppress(OSError, LockedError), locked(run.path):
+        state = run.state().get("state")
+        if state == "running" or (state == "failed" and ended.kind == "crashed"):
+            run.record("running" if will_restart else "failed", ended.message, exit_status=EXIT_BUG)
+
+
+def _with_deadline(request: TrainRequest) -> TrainRequest:
+    """Count the time limit from when the scheduler started the job, and end before it does."""
     started, ends = (os.environ.get(f"EARSMITH_{name}", "") for name in ("STARTED", "ENDS"))
-    began = float(started) if started.isdecimal() else request["started"]
-    limits = [limit, max(float(ends) - began, 1) if ends.isdecimal() else None]
-    if not any(limits):
+    began = float(started) if started.isdecimal() else request.started
+    granted = max(float(ends) - began, 1) if ends.isdecimal() else None
+    if not (limits := list(filter(None, [request.settings.execution.time_limit, granted]))):
         return request
-    chosen = {"execution": {"time_limit": min(filter(None, limits))}}
-    return {**request, "started": began, "asked": merged(request["asked"], chosen)}
+    return replace(request, started=began).overriding({"execution": {"time_limit": min(limits)}})
 
 
-def _team(run: Run, node: Node, execution: ExecutionSettings) -> LocalRanks:
+def _ranks_of_node(chain: JobChain, node: Node, execution: ExecutionSettings) -> LocalRanks:
     procs = execution.procs or node.procs
     gpus = int(os.environ.get("EARSMITH_GPUS", 0)) if execution.device != "cpu" else 0
     cores: list[list[int]] = [[]] * (execution.procs or gpus) if gpus else cores_of_ranks(procs)
     if node.count == 1:
         return LocalRanks(cores)
-    counts = [len(cores)] * node.count if procs or gpus else _agree(run, node, len(cores))
+    counts = [len(cores)] * node.count if procs or gpus else _rank_counts(chain, node, len(cores))
     return LocalRanks(cores, sum(counts[: node.index]), sum(counts), node.rendezvous)
 
 
-def _agree(run: Run, node: Node, count: int) -> list[int]:
+def _rank_counts(chain: JobChain, node: Node, count: int) -> list[int]:
     """Nodes may differ in their sockets, so each tells the others how many ranks it starts."""
-    folder = run.chain.path / "nodes"
+    folder = chain.path / "nodes"
     folder.mkdir(parents=True, exist_ok=True)
     names = [f"{node.job}-{index}" for index in range(node.count)]
     write_text(folder / names[node.index], str(count))
@@ -116,12 +120,12 @@ def _agree(run: Run, node: Node, count: int) -> list[int]:
 
 
 @contextmanager
-def _watching_for_pause(run: Run, stops: StopRequests) -> Iterator[None]:
+def _watching_for_pause(chain: JobChain, stops: StopRequests) -> Iterator[None]:
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.25):
-            if run.chain.pause_file.exists():
+            if chain.pause_file.exists():
                 note("The scheduler asks this job to end.")
                 stops.signal = stops.signal or signal.SIGUSR1
                 return

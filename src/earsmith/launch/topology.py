@@ -28,7 +28,7 @@ class RankInfo:
     local_rank: int = 0
     local_size: int = 1
     rendezvous: str = "env://"
-    """A URL that `torch.distributed` takes, or `note://NAME` for a file with rank 0's address."""
+    """A URL that `torch.distributed` takes, or `address-file://NAME` for `parallel.rendezvous`."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,9 @@ def _rank_from_srun(environment: Mapping[str, str]) -> RankInfo | None:
 
 
 def _file_rendezvous(environment: Mapping[str, str]) -> str:
-    return "note://" + _file_safe("-".join(environment.get(name, "") for name in _JOB_ID_VARIABLES))
+    return "address-file://" + _file_safe(
+        "-".join(environment.get(name, "") for name in _JOB_ID_VARIABLES)
+    )
 
 
 def node_of_job() -> Node | None:
@@ -103,7 +105,7 @@ def node_of_job() -> Node | None:
         return Node(index, count, "", url, int(procs) if procs.isdecimal() else None)
     job = _file_safe(environment["EARSMITH_JOB"])
     index = int(environment.get("EARSMITH_NODE") or environment["SLURM_PROCID"])
-    return Node(index, count, job, f"note://{job}")
+    return Node(index, count, job, f"address-file://{job}")
 
 
 def is_first_process() -> bool:

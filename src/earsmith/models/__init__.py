@@ -1,1 +1,1 @@
-"""One module an architecture, behind one small interface."""
+"""Networks: one module per architecture. They know no loss and no decoder."""

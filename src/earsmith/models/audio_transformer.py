@@ -1,30 +1,30 @@
 """The classifier of Kubeflow Trainer's speech example, with a logarithm, positions and masks."""
 
-from typing import Any
-
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import mean_over_time, valid_mask
 from earsmith.features.mel import LogMel
-from earsmith.models.interface import Architecture, Classifier, Workload
+from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.keywords import keyword_defaults
 from earsmith.models.layers import Dropout, SelfAttention, feed_forward, rotary_angles
+from earsmith.models.network import PooledNetwork
+from earsmith.settings.loading import Tables
 from earsmith.settings.recipe import Probability
 from earsmith.settings.section import Section
-from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.vocabulary import Tokenizer
 
 BINS, HOP, HEADS = 128, 200, 4
 
 
 class AudioTransformerOptions(Section):
     width: PositiveInt = 128
-    """Channels, over four heads."""
+    """Channels in each layer, shared among four attention heads."""
     layers: PositiveInt = 2
     """Encoder layers."""
     dropout: Probability = 0.0
-    """After attention, and after the feed-forward module."""
+    """Dropout after attention, and after the feed-forward module."""
 
     @model_validator(mode="after")
     def _fits(self) -> "AudioTransformerOptions":
@@ -45,14 +45,14 @@ class _Layer(nn.Module):
         return result
 
 
-class AudioTransformer(Classifier):
-    def __init__(self, options: AudioTransformerOptions, vocabulary: Vocabulary) -> None:
+class AudioTransformer(PooledNetwork):
+    def __init__(self, options: AudioTransformerOptions, tokenizer: Tokenizer) -> None:
         super().__init__()
         width = options.width
         self.features = LogMel(BINS, hop=HOP, by_bin=False)
         self.projection = nn.Linear(BINS, width)
         self.layers = nn.ModuleList(_Layer(width, options.dropout) for _ in range(options.layers))
-        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, len(vocabulary))
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, len(tokenizer))
 
     def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
         x = self.projection(self.features(audio, samples, augmentation))
@@ -64,14 +64,14 @@ class AudioTransformer(Classifier):
         return logits
 
 
-def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
-    defaults = keyword_defaults(job)
+def _defaults(workload: Workload) -> Tables:
+    defaults = keyword_defaults(workload)
     defaults["optimizer"]["learning_rate"] = 3e-3
-    defaults["batch"]["seconds"] = job.batch_seconds(256 if job.gpus else 32, clips=32)
+    defaults["batch"]["seconds"] = workload.batch_seconds(256 if workload.gpus else 32, clips=32)
     defaults["augment"] |= {"frequency_masks": 0, "time_masks": 0}
     return defaults
 
 
 ARCHITECTURE = Architecture(
-    AudioTransformerOptions, _defaults, AudioTransformer, task="classification"
+    AudioTransformerOptions, _defaults, AudioTransformer, family="classifier"
 )

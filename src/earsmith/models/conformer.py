@@ -1,6 +1,6 @@
 """Conformer-CTC (Gulati et al. 2020), from 1M to 120M parameters.
 
-It departs from the paper three times. Positions are rotary, which lets attention use the fused
+It departs from the paper in three ways. Positions are rotary, which lets attention use the fused
 kernels. The convolution module has layer norm for batch norm, so no clip's output depends on its
 batch. And the norm that ends each block comes only once, at the top, while each module starts with
 a small output: the network begins near the identity, and leaves CTC's all-blank start sooner.
@@ -20,7 +20,6 @@ from earsmith.features.masks import valid_mask
 from earsmith.features.mel import LogMel
 from earsmith.models.cpu_kernels.conformer import encode
 from earsmith.models.cpu_kernels.rows import Rows, linear, suits
-from earsmith.models.interface import Network
 from earsmith.models.layers import (
     DepthwiseConv,
     Dropout,
@@ -30,16 +29,17 @@ from earsmith.models.layers import (
     feed_forward,
     rotary_angles,
 )
+from earsmith.models.network import Network
 from earsmith.settings.recipe import Probability
 from earsmith.settings.section import Section
-from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.vocabulary import Tokenizer
 
 
 class ConformerOptions(Section):
     width: PositiveInt = 112
-    """Channels."""
+    """Channels in each block. Raise it, with the layers, for a larger corpus."""
     layers: PositiveInt = 4
-    """Blocks."""
+    """Conformer blocks."""
     heads: PositiveInt = 4
     """Attention heads."""
     expansion: PositiveInt = 4
@@ -47,15 +47,15 @@ class ConformerOptions(Section):
     kernel: PositiveInt = 15
     """Frames that the convolution module sees."""
     bins: PositiveInt = 80
-    """Mel bins."""
+    """Mel bins of the features."""
     by_bin: bool = True
     """Standardise each mel bin within a clip. Otherwise only the clip's loudness is removed."""
     stride: Literal[2, 4, 6, 8] = 4
-    """Feature frames of 10 ms to one output frame."""
+    """Feature frames (10 ms) per output frame. Lower it if clips are left out as cannot-align."""
     channels: int = 0
     """Channels of the subsampling convolutions; with 0, frames are only stacked and projected."""
     dropout: Probability = 0.1
-    """On the output of each module."""
+    """Dropout on the output of each module. Raise it if the dev loss keeps rising."""
     intermediate_loss: Probability = 0.3
     """The weight of a second CTC loss, half way up (Lee and Watanabe 2021)."""
     layerdrop: Probability = 0.0
@@ -77,20 +77,20 @@ class ConformerOptions(Section):
 class Conformer(Network):
     perturbs_speed = True
 
-    def __init__(self, options: ConformerOptions, vocabulary: Vocabulary) -> None:
+    def __init__(self, options: ConformerOptions, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.options = options
         self.features = LogMel(options.bins, by_bin=options.by_bin)
         self.frame_samples = self.features.hop * options.stride
         self.subsampling = (
-            _Convolved(options)
+            _ConvSubsampling(options)
             if options.channels
             else StackedFrames(options.bins, options.width, options.stride)
         )
         self.dropout = Dropout(options.dropout)
         self.blocks = nn.ModuleList(_Block(options) for _ in range(options.layers))
         self.norm = nn.LayerNorm(options.width)
-        self.head = ctc_head(options.width, len(vocabulary))
+        self.head = ctc_head(options.width, len(tokenizer))
 
     def frames(self, samples: Tensor) -> Tensor:
         return (self.features.frames(samples) - 1) // self.options.stride + 1
@@ -115,7 +115,7 @@ class Conformer(Network):
         self, audio: Tensor, samples: Tensor, augmentation: Augmentation, count: int
     ) -> list[Tensor]:
         options, features = self.options, self.features(audio, samples, augmentation)
-        x = self.subsampling.gathered(features, self.features.frames(samples))
+        x = self.subsampling.stack(features, self.features.frames(samples))
         rows = Rows.of(self.frames(samples), x.shape[1])
         angles = rotary_angles(x.shape[1], options.width // options.heads, x.device)
         kept = [not augmentation.drops_layer(at, options.layerdrop) for at in range(options.layers)]
@@ -147,7 +147,7 @@ class Conformer(Network):
         return middle, x
 
 
-class _Convolved(nn.Module):
+class _ConvSubsampling(nn.Module):
     """Strided convolutions over time and frequency, depthwise-separable after the first."""
 
     def __init__(self, options: ConformerOptions) -> None:
@@ -168,10 +168,10 @@ class _Convolved(nn.Module):
         self.projection = nn.Linear(bins * channels, options.width)
 
     def forward(self, features: Tensor, frames: Tensor) -> Tensor:
-        result: Tensor = self.projection(self.gathered(features, frames))
+        result: Tensor = self.projection(self.stack(features, frames))
         return result
 
-    def gathered(self, features: Tensor, frames: Tensor) -> Tensor:
+    def stack(self, features: Tensor, frames: Tensor) -> Tensor:
         # Channels last, which is the layout that both oneDNN and cuDNN are fastest in.
         image = features.unsqueeze(3).permute(0, 3, 1, 2)
         for stage, stride in zip(self.stages, self.strides, strict=True):

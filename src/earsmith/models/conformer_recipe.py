@@ -5,21 +5,22 @@ From `small` up, sizes and settings follow the published Conformer-CTC recipes f
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from earsmith.decoding.frames import frames_needed
+from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.conformer import Conformer, ConformerOptions
-from earsmith.models.interface import Architecture, Workload
-from earsmith.text.vocabulary import Vocabulary, characters_of
+from earsmith.settings.loading import Tables
+from earsmith.text.vocabulary import Tokenizer, Vocabulary, characters_of
 
-# A larger model pays only if it gets this many epochs, in the budget or else in this long.
-WORTHWHILE_EPOCHS, PATIENT_SECONDS = 30, 7 * 86_400
+# A larger model pays only if it gets this many epochs. Without a budget, a week is assumed.
+WORTHWHILE_EPOCHS, DEFAULT_BUDGET_SECONDS = 30, 7 * 86_400
 ALIGNED_SHARE = 0.995
 # With this many epochs to spend, a small model gains more from finer frames than from more steps.
 AMPLE_EPOCHS = 120
-# A small corpus has few voices and microphones, so more are made up.
-SCARCE_AUGMENT = {
+# A small corpus has few voices and microphones, so augmentation has to imitate more.
+SMALL_CORPUS_AUGMENT = {
     "speed": 0.15,
     "frequency_warp": 0.12,
     "frequency_sway": 0.03,
@@ -27,7 +28,8 @@ SCARCE_AUGMENT = {
     "time_masks": 4,
     "time_mask": 0.06,
     "level_db": 8.0,
-    # Or the model learns where in a sentence each word stands, and fails on long recordings.
+    # Without joining, the model learns where in a sentence each word stands,
+    # and fails on long recordings.
     "join": 1.0,
 }
 
@@ -60,30 +62,32 @@ SIZES = {
 }
 
 
-def largest_that_fits(job: Workload, seconds: float) -> str:
+def largest_that_fits(workload: Workload, seconds: float) -> str:
     def fits(size: Size) -> bool:
-        epochs = seconds * job.pace(size.parameters) / (job.hours * 3600)
-        return job.hours >= size.least_hours and epochs >= WORTHWHILE_EPOCHS
+        epochs = seconds * workload.throughput(size.parameters) / (workload.hours * 3600)
+        return workload.hours >= size.least_hours and epochs >= WORTHWHILE_EPOCHS
 
     return next((name for name in reversed(SIZES) if fits(SIZES[name])), "tiny")
 
 
-def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
-    name = job.name.partition("-")[2] or largest_that_fits(
-        job, job.budget_seconds or PATIENT_SECONDS
+def _defaults(workload: Workload) -> Tables:
+    name = workload.name.partition("-")[2] or largest_that_fits(
+        workload, workload.budget_seconds or DEFAULT_BUDGET_SECONDS
     )
     size = SIZES[name]
-    batch = job.batch_seconds(size.batch_seconds, clips=8, parameters=size.parameters)
+    batch = workload.batch_seconds(size.batch_seconds, clips=8, parameters=size.parameters)
     is_small = size.channels == 0
-    seconds = (job.budget_seconds or PATIENT_SECONDS) * job.pace(size.parameters)
-    is_ample = is_small and seconds >= AMPLE_EPOCHS * job.hours * 3600
-    # Where the characters are thousands, as in Chinese, they are long enough as they are.
-    many_characters = len(characters_of(job.texts)) > 0.75 * size.subwords
+    seconds = (workload.budget_seconds or DEFAULT_BUDGET_SECONDS) * workload.throughput(
+        size.parameters
+    )
+    is_ample = is_small and seconds >= AMPLE_EPOCHS * workload.hours * 3600
+    # A script with thousands of characters, such as Chinese, gains nothing from subwords.
+    many_characters = len(characters_of(workload.targets)) > 0.75 * size.subwords
     return {
         "model": {
             **{key: getattr(size, key) for key in ("width", "layers", "heads", "expansion")},
             # On a CPU, convolutional subsampling would take half of each step.
-            "channels": size.channels if job.gpus else 0,
+            "channels": size.channels if workload.gpus else 0,
             "stride": 4 if is_ample else 8,
             "kernel": max(size.kernel, 15) if is_ample else size.kernel,
             "by_bin": not is_small,
@@ -103,24 +107,25 @@ def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
             "weight_decay": 0.2 if is_small else 0.01,
         },
         "schedule": {"warmup_steps": size.warmup_steps, "decay": 0.5},
-        "augment": SCARCE_AUGMENT if is_small else _published_augment(name),
+        "augment": SMALL_CORPUS_AUGMENT if is_small else _published_augment(name),
     }
 
 
-def _published_augment(name: str) -> dict[str, Any]:
+def _published_augment(name: str) -> Tables:
     masks = {"frequency_mask": 0.34, "time_masks": 5 if name == "small" else 10}
     return {**masks, "time_warp": 0.0, "frequency_warp": 0.0}
 
 
-def _fit(job: Workload, options: ConformerOptions, vocabulary: Vocabulary) -> dict[str, Any]:
+def _fit(workload: Workload, options: ConformerOptions, tokenizer: Tokenizer) -> Tables:
     """Raise the frame rate until nearly every clip has some frames to spare."""
-    rows = np.linspace(0, len(job.samples) - 1, min(len(job.samples), 20_000)).astype(int)
-    needed = vocabulary.frames_needed(job.texts.take(rows))
+    assert isinstance(tokenizer, Vocabulary)
+    rows = np.linspace(0, len(workload.samples) - 1, min(len(workload.samples), 20_000)).astype(int)
+    needed = frames_needed(tokenizer, workload.targets.take(rows))
     strides = range(options.stride, 0, -2)
-    spare = {stride: job.samples[rows] / (160 * stride) >= 1.25 * needed for stride in strides}
+    spare = {stride: workload.samples[rows] / (160 * stride) >= 1.25 * needed for stride in strides}
     # Clips that no frame rate suits have wrong transcripts, and must not decide it.
     enough = (s for s, fit in spare.items() if fit.sum() >= ALIGNED_SHARE * spare[2].sum() - 1)
     return {"stride": next(enough)}
 
 
-ARCHITECTURE = Architecture(ConformerOptions, _defaults, Conformer, fit=_fit)
+ARCHITECTURE = Architecture(ConformerOptions, _defaults, Conformer, family="ctc", fit=_fit)

@@ -1,7 +1,5 @@
 """Mozilla's DeepSpeech 0.9: three dense layers, a forward LSTM, and two more dense layers."""
 
-from typing import Any
-
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,11 +7,13 @@ from torch.nn import functional
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import stacked
 from earsmith.features.mfcc import Mfcc
-from earsmith.models.interface import Architecture, Network, Workload
+from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.layers import Dropout, ctc_head
+from earsmith.models.network import Network
+from earsmith.settings.loading import Tables
 from earsmith.settings.recipe import Probability
 from earsmith.settings.section import Section
-from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.vocabulary import Tokenizer
 
 COEFFICIENTS, CONTEXT_FRAMES, CLIP = 26, 9, 20.0
 
@@ -22,13 +22,13 @@ class DeepSpeechOptions(Section):
     width: PositiveInt = 2048
     """Units in every hidden layer."""
     dropout: Probability = 0.05
-    """After each dense layer."""
+    """Dropout after each dense layer."""
 
 
 class DeepSpeech(Network):
     frame_samples, perturbs_speed = 320, True
 
-    def __init__(self, options: DeepSpeechOptions, vocabulary: Vocabulary) -> None:
+    def __init__(self, options: DeepSpeechOptions, tokenizer: Tokenizer) -> None:
         super().__init__()
         width = options.width
 
@@ -43,7 +43,7 @@ class DeepSpeech(Network):
         # The fused LSTM has two biases or none. A constant input gives it the original's one.
         self.lstm = nn.LSTM(width + 1, width, bias=False, batch_first=True)
         self.after = dense(width)
-        self.head = ctc_head(width, len(vocabulary))
+        self.head = ctc_head(width, len(tokenizer))
 
     def frames(self, samples: Tensor) -> Tensor:
         return self.features.frames(samples)
@@ -58,15 +58,15 @@ class DeepSpeech(Network):
         return logits
 
 
-def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
-    is_tiny = job.name.endswith("tiny")
+def _defaults(workload: Workload) -> Tables:
+    is_tiny = workload.name.endswith("tiny")
     return {
         "model": {"width": 192} if is_tiny else {},
-        "batch": {"seconds": job.batch_seconds(60 if is_tiny else 600, clips=8)},
+        "batch": {"seconds": workload.batch_seconds(60 if is_tiny else 600, clips=8)},
         "optimizer": {"learning_rate": 3e-3 if is_tiny else 2e-4, "betas": (0.9, 0.999)},
         "schedule": {"warmup_steps": 100 if is_tiny else 1_000},
         "augment": {"frequency_masks": 0},
     }
 
 
-ARCHITECTURE = Architecture(DeepSpeechOptions, _defaults, DeepSpeech)
+ARCHITECTURE = Architecture(DeepSpeechOptions, _defaults, DeepSpeech, family="ctc")

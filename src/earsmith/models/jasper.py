@@ -4,7 +4,7 @@ Between two convolutions the activations are packed, (frames of all clips, chann
 never sees padding.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
@@ -12,12 +12,14 @@ from torch.nn import functional
 
 from earsmith.features.augment import Augmentation
 from earsmith.features.mel import LogMel
+from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.cpu_kernels.wide_conv import WideConv
-from earsmith.models.interface import Architecture, Network, Workload
 from earsmith.models.layers import DepthwiseConv, Dropout, ctc_head
+from earsmith.models.network import Network
 from earsmith.models.packing import Packing
+from earsmith.settings.loading import Tables
 from earsmith.settings.section import Section
-from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.vocabulary import Tokenizer
 
 BINS = 64
 # Kernel, channels and dropout: the prologue, five kinds of block, and two layers of epilogue.
@@ -29,7 +31,7 @@ QUARTZNET = (
     *((33, 256, 0.0), (33, 256, 0.0), (39, 256, 0.0), (51, 512, 0.0)),
     *((63, 512, 0.0), (75, 512, 0.0), (87, 512, 0.0), (1, 1024, 0.0)),
 )
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Tables] = {
     "jasper-5x3": {},
     "jasper-10x3": {"repeats": 2},
     "jasper-10x5dr": {"repeats": 2, "units": 5, "dense": True},
@@ -42,17 +44,17 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 class JasperOptions(Section):
     repeats: PositiveInt = 1
-    """How often each of the five kinds of block comes."""
+    """How many times each of the five kinds of block is repeated."""
     units: PositiveInt = 3
     """Convolutions in a block."""
     dense: bool = False
     """Dense residual: a block takes a projection of every earlier block's input."""
     separable: bool = False
-    """QuartzNet's layer table and convolutions."""
+    """Use QuartzNet's layer table and separable convolutions."""
     scale: Annotated[float, Field(ge=1 / 64, le=4)] = 1.0
     """Multiplies the channels of every layer."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """One rate for all layers. Default: the published rate of each."""
+    """One dropout rate for all layers. Default: the published rate of each."""
 
 
 class _Unit(nn.Module):
@@ -95,7 +97,7 @@ class _Block(nn.Module):
 class Jasper(Network):
     frame_samples, least_samples, perturbs_speed = 320, 640, True
 
-    def __init__(self, options: JasperOptions, vocabulary: Vocabulary) -> None:
+    def __init__(self, options: JasperOptions, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.features = LogMel(BINS, window=320)
         separable = options.separable
@@ -122,7 +124,7 @@ class Jasper(Network):
         )
         blocks.append(_Block([_Unit(dilated[1], last[1], 1, False)], [], last[2]))
         self.blocks = nn.ModuleList(blocks)
-        self.head = ctc_head(last[1], len(vocabulary))
+        self.head = ctc_head(last[1], len(tokenizer))
         for parameter in self.parameters():
             if parameter.dim() > 1:
                 nn.init.xavier_uniform_(parameter)
@@ -139,11 +141,11 @@ class Jasper(Network):
         return logits
 
 
-def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
-    is_tiny = job.name.endswith("tiny")
-    batch = job.batch_seconds(60 if is_tiny else 3_000 if job.gpus else 400, clips=8)
+def _defaults(workload: Workload) -> Tables:
+    is_tiny = workload.name.endswith("tiny")
+    batch = workload.batch_seconds(60 if is_tiny else 3_000 if workload.gpus else 400, clips=8)
     return {
-        "model": PRESETS[job.name],
+        "model": PRESETS[workload.name],
         "batch": {"seconds": batch},
         "optimizer": {
             "name": "novograd",
@@ -157,4 +159,4 @@ def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
     }
 
 
-ARCHITECTURE = Architecture(JasperOptions, _defaults, Jasper)
+ARCHITECTURE = Architecture(JasperOptions, _defaults, Jasper, family="ctc")

@@ -1,7 +1,5 @@
 """The default classifier: a small residual network over time, without batch norm."""
 
-from typing import Any
-
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,26 +7,28 @@ from torch.nn import functional
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import mean_over_time, valid_mask
 from earsmith.features.mel import LogMel
-from earsmith.models.interface import Architecture, Classifier, Workload
+from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.layers import DepthwiseConv, Dropout, StackedFrames
+from earsmith.models.network import PooledNetwork
+from earsmith.settings.loading import Tables
 from earsmith.settings.recipe import Probability
 from earsmith.settings.section import Section
-from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.vocabulary import Tokenizer
 
 BINS, STRIDE, KERNEL = 40, 2, 9
 
 
 class KeywordOptions(Section):
     width: PositiveInt = 64
-    """Channels."""
+    """Channels in each block."""
     layers: PositiveInt = 5
     """Residual blocks."""
     dropout: Probability = 0.1
-    """Before the last layer."""
+    """Dropout before the last layer."""
 
 
-class KeywordNet(Classifier):
-    def __init__(self, options: KeywordOptions, vocabulary: Vocabulary) -> None:
+class KeywordNet(PooledNetwork):
+    def __init__(self, options: KeywordOptions, tokenizer: Tokenizer) -> None:
         super().__init__()
         width = options.width
         self.features = LogMel(BINS, window=512, hop=320, by_bin=False)
@@ -45,7 +45,7 @@ class KeywordNet(Classifier):
         )
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width))
         self.dropout = Dropout(options.dropout)
-        self.head = nn.Linear(2 * width, len(vocabulary))
+        self.head = nn.Linear(2 * width, len(tokenizer))
 
     def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
         frames = self.features.frames(samples)
@@ -59,10 +59,10 @@ class KeywordNet(Classifier):
         return logits
 
 
-def keyword_defaults(job: Workload) -> dict[str, dict[str, Any]]:
+def keyword_defaults(workload: Workload) -> Tables:
     """What both classifiers train with."""
     return {
-        "batch": {"seconds": job.batch_seconds(256 if job.gpus else 64, clips=64)},
+        "batch": {"seconds": workload.batch_seconds(256 if workload.gpus else 64, clips=64)},
         "optimizer": {"learning_rate": 8e-3, "weight_decay": 0.1},
         "schedule": {"warmup_steps": 150, "decay": 0.6},
         "augment": {
@@ -72,9 +72,9 @@ def keyword_defaults(job: Workload) -> dict[str, dict[str, Any]]:
             "time_masks": 1,
             "time_mask": 0.12,
             "shift_seconds": 0.1,
-            "noise": 0.5 if job.has_noise else 0.0,
+            "noise": 0.5 if workload.has_noise else 0.0,
         },
     }
 
 
-ARCHITECTURE = Architecture(KeywordOptions, keyword_defaults, KeywordNet, task="classification")
+ARCHITECTURE = Architecture(KeywordOptions, keyword_defaults, KeywordNet, family="classifier")

@@ -59,10 +59,11 @@ class StackedFrames(nn.Module):
         self.projection = nn.Linear(self.span * bins, width)
 
     def forward(self, features: Tensor, frames: Tensor) -> Tensor:
-        result: Tensor = self.projection(self.gathered(features, frames))
+        result: Tensor = self.projection(self.stack(features, frames))
         return result
 
-    def gathered(self, features: Tensor, frames: Tensor) -> Tensor:
+    def stack(self, features: Tensor, frames: Tensor) -> Tensor:
+        """The input of the projection: (clips, output frames, span * bins)."""
         before = self.stride // 2
         padded = functional.pad(features, (0, 0, before, self.span - before - 1))
         return stacked(padded, self.span, self.stride)
@@ -75,7 +76,7 @@ def feed_forward(width: int, inner: int) -> nn.Sequential:
 
 
 def ctc_head(width: int, outputs: int) -> nn.Linear:
-    """It starts out preferring the blank, which is the first thing that CTC would teach it."""
+    """An output layer that starts biased to the blank, which is the first thing CTC teaches."""
     head = nn.Linear(width, outputs)
     with torch.no_grad():
         head.bias[BLANK] = 4.0
@@ -91,7 +92,7 @@ def rotary_angles(count: int, head_width: int, device: torch.device) -> tuple[Te
 
 
 class SelfAttention(nn.Module):
-    """Attention with rotary positions: relative, and open to the fused kernels."""
+    """Attention with rotary positions: they are relative, and the fused kernels can be used."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -105,18 +106,18 @@ class SelfAttention(nn.Module):
         if x.device.type == "cpu":
             # The fused CPU kernel is three times as slow in bf16 as in fp32.
             projected = projected.float()
-        turned, values = projected.split([2 * self.heads, self.heads], 1)
+        rotated, values = projected.split([2 * self.heads, self.heads], 1)
         cosines, sines = angles
-        partners = turned.unflatten(3, (-1, 2)).roll(1, 4).flatten(3)
-        turned = torch.addcmul(turned * cosines, partners, sines)
-        queries, keys = turned.to(values.dtype).chunk(2, 1)
-        own = values.shape[3]
-        if x.device.type != "cpu" and own % 8:  # A GPU's fused kernels take no other width.
-            parts = (functional.pad(part, (0, -own % 8)) for part in (queries, keys, values))
+        partners = rotated.unflatten(3, (-1, 2)).roll(1, 4).flatten(3)
+        rotated = torch.addcmul(rotated * cosines, partners, sines)
+        queries, keys = rotated.to(values.dtype).chunk(2, 1)
+        head_width = values.shape[3]
+        if x.device.type != "cpu" and head_width % 8:  # A GPU's fused kernels take no other width.
+            parts = (functional.pad(part, (0, -head_width % 8)) for part in (queries, keys, values))
             queries, keys, values = parts
         with torch.autocast(x.device.type, enabled=False):
             mixed = functional.scaled_dot_product_attention(
-                queries, keys, values, valid[:, None, None], scale=own**-0.5
-            )[..., :own]
+                queries, keys, values, valid[:, None, None], scale=head_width**-0.5
+            )[..., :head_width]
         result: Tensor = self.outward(mixed.transpose(1, 2).reshape(clips, count, width))
         return result

@@ -1,16 +1,17 @@
-"""Which module holds which model. A new architecture is one module and one line here."""
+"""Which module holds which preset, and which one reads pretrained models."""
 
 import difflib
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from earsmith.corpora.utterance import Task
+from torch import nn
+
 from earsmith.errors import UserError
-from earsmith.models.custom import architecture_of_class
-from earsmith.models.interface import Architecture
+from earsmith.models.architecture import Architecture
 from earsmith.runs.model import HEADER
 from earsmith.settings.names import is_class
+from earsmith.text.vocabulary import Tokenizer
 
 _MODULES = {
     "conformer_recipe": "conformer conformer-tiny conformer-mini conformer-small conformer-medium "
@@ -22,7 +23,6 @@ _MODULES = {
     "audio_transformer": "audio-transformer",
 }
 PRESETS = {name: module for module, names in _MODULES.items() for name in names.split()}
-DEFAULTS: dict[Task, str] = {"transcription": "conformer", "classification": "keyword-net"}
 PRETRAINED = "pretrained"
 
 
@@ -40,9 +40,8 @@ def saved_name(name: str) -> str:
     return PRETRAINED if "/" in name else name
 
 
-def architecture_of(name: str) -> Architecture[Any]:
-    if is_class(name):
-        return architecture_of_class(name)
+def built_in_architecture(name: str) -> Architecture[Any]:
+    """For a preset or a pretrained model."""
     if saved_name(name) != PRETRAINED and name not in PRESETS:
         nearest = difflib.get_close_matches(name, PRESETS, 1, 0.0)[0]
         raise UserError(
@@ -52,3 +51,18 @@ def architecture_of(name: str) -> Architecture[Any]:
     module = import_module(f"earsmith.models.{PRESETS.get(name, 'pretrained.wav2vec2')}")
     found: Architecture[Any] = module.ARCHITECTURE
     return found
+
+
+def load_published(name: str) -> tuple[nn.Module, Tokenizer]:
+    """The network and the tokenizer of a Transformers model, as its makers trained them."""
+    from earsmith.models.pretrained.wav2vec2 import load_as_published
+
+    return load_as_published(name)
+
+
+def fetch_published(name: str) -> None:
+    """Download a Transformers model into the Hub's cache, and check that earsmith can use it."""
+    from earsmith.models.pretrained.checkpoint import normalises_audio, read_checkpoint
+
+    normalises_audio(name)
+    read_checkpoint(name)

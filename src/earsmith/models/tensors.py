@@ -23,15 +23,15 @@ class DamagedError(Exception):
     """The file is cut short or changed."""
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Any = None) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Any = None) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    text = json.dumps(facts)
-    metadata = {_KEY: f"{_checksum(plain, text)} {text}"}
+    text = json.dumps(metadata)
+    header = {_KEY: f"{_checksum(plain, text)} {text}"}
     with replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode
         try:
-            save_file(_unshared(plain), partial, metadata)
+            save_file(_unshared(plain), partial, header)
         except SafetensorError as error:
             if not (found := re.search(r"(?:os error|code:) (\d+)", str(error))):
                 raise
@@ -40,23 +40,23 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Any = None) 
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """The tensors and the facts. A file from another tool has no checksum, and no facts."""
+    """The tensors and the metadata, which is None in a file from another tool."""
     try:
         with safe_open(path, "pt") as file:
-            stamp = (file.metadata() or {}).get(_KEY)
+            entry = (file.metadata() or {}).get(_KEY)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, FileNotFoundError) as error:
         raise DamagedError(str(error)) from error
-    if stamp is None:
+    if entry is None:
         return tensors, None
-    checksum, _, text = stamp.partition(" ")
+    checksum, _, text = entry.partition(" ")
     if checksum != str(_checksum(tensors, text)):
         raise DamagedError("its checksum is wrong")
     return tensors, json.loads(text)
 
 
-def read_facts(path: Path) -> Any:
-    """The facts alone, unchecked; None if they cannot be read."""
+def read_metadata(path: Path) -> Any:
+    """The metadata alone, unchecked; None if they cannot be read."""
     try:
         with safe_open(path, "pt") as file:
             return json.loads(file.metadata()[_KEY].partition(" ")[2])

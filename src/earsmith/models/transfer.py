@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from earsmith.errors import UserError
-from earsmith.models.interface import Network
 
 
 def transfer(
-    network: Network,
+    network: nn.Module,
     weights: Mapping[str, Tensor],
     head: Sequence[str],
     old_tokens: Sequence[str | None],

@@ -4,25 +4,28 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-from earsmith.errors import JobError
+from earsmith.errors import JobError, UserError, message_for_user
 from earsmith.launch.topology import RankInfo
-from earsmith.parallel.rendezvous import NOTE_SCHEME, meet
+from earsmith.parallel.rendezvous import ADDRESS_FILE_SCHEME, open_tcp_store
 from earsmith.parallel.shared_sum import SharedSum, shared_sum
 from earsmith.parallel.watchdog import Watchdog
 
-MEETING = timedelta(minutes=15)
+RENDEZVOUS_TIMEOUT = timedelta(minutes=15)
 # Rank 0 may prepare a corpus while the others wait. If it dies, they learn of it at once.
-SET_UP = timedelta(days=7)
+SETUP_TIMEOUT = timedelta(days=7)
+
+
+Result = TypeVar("Result")
 
 
 class PeerLostError(JobError):
@@ -30,47 +33,62 @@ class PeerLostError(JobError):
 
 
 class ProcessGroup:
-    def __init__(self, place: RankInfo) -> None:
-        self.place, self.rank, self.size = place, place.rank, place.size
+    def __init__(self, rank: RankInfo) -> None:
+        self.info, self.rank, self.size = rank, rank.rank, rank.size
+        self.is_first = self.rank == 0
         self.device = torch.device("cpu")
         self.watchdog = Watchdog()
-        self._patient: Any = None
-        self._prompt: Any = None
+        self._setup_group: Any = None
+        self._step_group: Any = None
         self._shared: tuple[int, SharedSum | None] = 0, None
         if self.size > 1:
-            self._patient = distributed.new_group(backend="gloo", timeout=SET_UP)
+            self._setup_group = distributed.new_group(backend="gloo", timeout=SETUP_TIMEOUT)
 
-    def use(self, device: torch.device, hang_seconds: float) -> None:
+    def use_device(self, device: torch.device, hang_seconds: float) -> None:
         """From here on tensors are on `device`, and a rank that hangs is not waited for."""
         self.device = device
         if self.size > 1:
-            # Longer than a rank's own watchdog takes, so that the one that hangs speaks first.
+            # Longer than a rank's own watchdog takes, so that the one that hangs reports first.
             timeout = timedelta(seconds=1.1 * hang_seconds + 3)
             backend = "nccl" if device.type == "cuda" else "gloo"
-            with self._meeting():
-                self._prompt = distributed.new_group(backend=backend, timeout=timeout)
+            with self._collective():
+                self._step_group = distributed.new_group(backend=backend, timeout=timeout)
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's JSON value. This waits for as long as set-up may take."""
         if self.size == 1:
             return [value]
         data = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
-        with self._meeting():
+        with self._collective():
             longest = torch.tensor(len(data))
-            distributed.all_reduce(longest, distributed.ReduceOp.MAX, self._patient)
+            distributed.all_reduce(longest, distributed.ReduceOp.MAX, self._setup_group)
             padded = torch.nn.functional.pad(data, (0, int(longest) - len(data)), value=ord(" "))
             parts = [torch.empty_like(padded) for _ in range(self.size)]
-            distributed.all_gather(parts, padded, self._patient)
+            distributed.all_gather(parts, padded, self._setup_group)
         return [json.loads(part.numpy().tobytes()) for part in parts]
+
+    def on_first(self, work: Callable[[], Result]) -> Result:
+        """Only rank 0 works. Every rank gets its result, which must be JSON, or its `UserError`."""
+        result, refusal = None, None
+        try:
+            result = work() if self.is_first else None
+        except (UserError, OSError) as error:
+            if self.size == 1 or (refusal := message_for_user(error)) is None:
+                raise
+        shared: Result
+        shared, refusal = self.gather([result, refusal])[0]
+        if refusal:
+            raise UserError(refusal)
+        return shared
 
     def sum_(self, values: Tensor) -> None:
         if self.size > 1:
-            with self._meeting():
-                distributed.all_reduce(values, group=self._prompt)
+            with self._collective():
+                distributed.all_reduce(values, group=self._step_group)
 
     def sum_gradients_(self, values: Tensor) -> None:
         """As `sum_`, for the fp32 buffer that every step sums."""
-        is_local = self.device.type == "cpu" and self.place.local_size == self.size > 1
+        is_local = self.device.type == "cpu" and self.info.local_size == self.size > 1
         if is_local and self._shared[0] != len(values):
             self.sum(0)  # `gather` would wait for days for a rank that hangs in this step.
             self._shared = len(values), shared_sum(len(values), self.rank, self.size, self.gather)
@@ -80,42 +98,48 @@ class ProcessGroup:
             self.sum_(values)
 
     def sum(self, *numbers: float) -> list[float]:
+        if self.size == 1:
+            return list(map(float, numbers))
         values = torch.tensor(numbers, dtype=torch.float64, device=self.device)
         self.sum_(values)
         return values.tolist()
 
-    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast_(self, tensors: Iterable[Tensor]) -> None:
+        """Give every rank the values that rank 0 has."""
         for tensor in tensors if self.size > 1 else ():
-            with self._meeting():
-                distributed.broadcast(tensor.detach(), 0, self._prompt)
+            with self._collective():
+                distributed.broadcast(tensor.detach(), 0, self._step_group)
 
     @contextmanager
-    def _meeting(self) -> Iterator[None]:
+    def _collective(self) -> Iterator[None]:
+        """Waiting for other ranks is no hang of this one, and their failure is not its fault."""
         try:
             with self.watchdog.resting():
                 yield
         except RuntimeError as error:
-            raise _lost(self.place, error) from None
+            raise _peer_lost(self.info, error) from None
 
 
 @contextmanager
-def join_process_group(place: RankInfo, shared: Path) -> Iterator[ProcessGroup]:
+def join_process_group(rank: RankInfo, shared: Path) -> Iterator[ProcessGroup]:
     """`shared` is a folder that every rank can see."""
-    if place.size == 1:
-        yield ProcessGroup(place)
+    if rank.size == 1:
+        yield ProcessGroup(rank)
         return
-    if place.local_size == place.size:
+    if rank.local_size == rank.size:
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
     try:
-        is_by_note = place.rendezvous.startswith(NOTE_SCHEME)
+        is_by_file = rank.rendezvous.startswith(ADDRESS_FILE_SCHEME)
         url, store = (
-            (None, meet(place, shared, MEETING)) if is_by_note else (place.rendezvous, None)
+            (None, open_tcp_store(rank, shared, RENDEZVOUS_TIMEOUT))
+            if is_by_file
+            else (rank.rendezvous, None)
         )
-        distributed.init_process_group("gloo", url, MEETING, place.size, place.rank, store)
-        group = ProcessGroup(place)
+        distributed.init_process_group("gloo", url, RENDEZVOUS_TIMEOUT, rank.size, rank.rank, store)
+        group = ProcessGroup(rank)
     except RuntimeError as error:
-        raise _lost(place, error) from None
+        raise _peer_lost(rank, error) from None
     try:
         yield group
     finally:
@@ -124,9 +148,9 @@ def join_process_group(place: RankInfo, shared: Path) -> Iterator[ProcessGroup]:
             distributed.destroy_process_group()
 
 
-def _lost(place: RankInfo, error: Exception) -> PeerLostError:
+def _peer_lost(rank: RankInfo, error: Exception) -> PeerLostError:
     cause = str(error).strip().partition("\n")[0].rpartition("] ")[2][:200]
     return PeerLostError(
-        f"Rank {place.rank} on {socket.gethostname()} lost another rank, which died or hangs "
+        f"Rank {rank.rank} on {socket.gethostname()} lost another rank, which died or hangs "
         f"({cause})."
     )

@@ -15,14 +15,14 @@ from earsmith.errors import UserError
 from earsmith.files import remove, write_text
 from earsmith.launch.topology import RankInfo
 
-NOTE_SCHEME = "note://"
+ADDRESS_FILE_SCHEME = "address-file://"
 
 
-def meet(place: RankInfo, folder: Path, patience: timedelta) -> TCPStore:
+def open_tcp_store(place: RankInfo, folder: Path, timeout: timedelta) -> TCPStore:
     """Serve the job's store on rank 0, or connect to it on any other rank."""
-    address_file = folder / f".meeting-{place.rendezvous.removeprefix(NOTE_SCHEME)}"
+    address_file = folder / f".rendezvous-{place.rendezvous.removeprefix(ADDRESS_FILE_SCHEME)}"
     if place.rank:
-        return TCPStore(*_wait_for_address(address_file, patience), place.size, False, patience)
+        return TCPStore(*_wait_for_address(address_file, timeout), place.size, False, timeout)
     is_local = place.local_size == place.size
     host = "127.0.0.1" if is_local else socket.gethostname()
     if is_local or not socket.has_dualstack_ipv6():
@@ -33,7 +33,7 @@ def meet(place: RankInfo, folder: Path, patience: timedelta) -> TCPStore:
     folder.mkdir(parents=True, exist_ok=True)
     write_text(address_file, f"{host} {port}")
     try:
-        return TCPStore(host, port, place.size, True, patience, master_listen_fd=listener.detach())
+        return TCPStore(host, port, place.size, True, timeout, master_listen_fd=listener.detach())
     finally:
         remove(address_file)
 

@@ -1,12 +1,15 @@
 """Which clips are in which step: a pure function of the lengths, the settings and the seed.
 
-Clips are sorted by their length after speed perturbation, cut into groups, and the groups are
-shuffled. A little noise on the sort key gives a clip new neighbours each epoch, and costs about
-1% of padding. The number of ranks plays no part. Two clips that are joined count as one.
+Clips are first joined into examples, most often of one clip each. The examples are sorted by their
+length after speed perturbation and cut into buckets, and the buckets are shuffled. A little noise
+on the sort key gives an example new neighbours each epoch, and costs about 1% of padding. The
+number of ranks plays no part.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,69 +17,86 @@ from numpy.typing import NDArray
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.planning.randomness import Stream, seed_of, shuffled, uniform
 
-ALONE = -1
 LENGTH_JITTER = 0.02
-# A larger step joins several groups, so that no step holds only short or only long clips.
-GROUP_SECONDS = 400.0
+# A larger step takes several buckets, so that no step holds only short or only long examples.
+BUCKET_SECONDS = 400.0
+
+
+class Grouping(NamedTuple):
+    """Which clips make up each example: the first `counts[0]` of `rows`, and so on."""
+
+    rows: NDArray[np.int64]
+    counts: NDArray[np.int64]
+
+
+Joiner = Callable[[NDArray[np.int64], int], Grouping]
+"""Groups every clip once, given the clips' lengths and a seed. It must depend on nothing else."""
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Some clips of a split, each at its speed: a step, a rank's share of it, or a micro-batch."""
+class Examples:
+    """Some examples of an epoch: a step, a rank's share of it, or a micro-batch.
 
-    rows: NDArray[np.int64]
+    Example i is the clips `epoch_rows[starts[i] : starts[i] + counts[i]]`, played end to end.
+    """
+
+    epoch_rows: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    counts: NDArray[np.int64]
     speeds: NDArray[np.float64]
     samples: NDArray[np.int64]
-    """Lengths after speed perturbation, longest first."""
-    followers: NDArray[np.int64]
-    """The row that is joined to the end of each, and counted in its length; or ALONE."""
+    """Lengths after speed perturbation."""
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.starts)
 
-    def __getitem__(self, part: slice | NDArray[np.int64]) -> "Selection":
-        return Selection(
-            self.rows[part], self.speeds[part], self.samples[part], self.followers[part]
+    def __getitem__(self, part: slice | NDArray[np.int64]) -> "Examples":
+        return replace(
+            self,
+            starts=self.starts[part],
+            counts=self.counts[part],
+            speeds=self.speeds[part],
+            samples=self.samples[part],
         )
 
     @property
-    def all_rows(self) -> NDArray[np.int64]:
-        return np.concatenate([self.rows, self.followers[self.followers != ALONE]])
+    def first_rows(self) -> NDArray[np.int64]:
+        """Each example's first clip, which identifies it within an epoch."""
+        return self.epoch_rows[self.starts]
+
+    @property
+    def rows(self) -> list[list[int]]:
+        """The clips of each example."""
+        spans = zip(self.starts.tolist(), self.counts.tolist(), strict=True)
+        return [self.epoch_rows[start : start + count].tolist() for start, count in spans]
 
     @property
     def seconds(self) -> float:
         return int(self.samples.sum()) / SAMPLE_RATE
 
-    def longest_first(self) -> "Selection":
-        return self[np.argsort(-self.samples, kind="stable")]
-
 
 @dataclass(frozen=True)
 class EpochPlan:
-    clips: Selection
-    """Every clip once, in groups of similar length."""
-    group_bounds: NDArray[np.int64]
-    group_order: NDArray[np.int64]
-    groups_per_step: int
+    examples: Examples
+    """All of the epoch's, in buckets of similar length."""
+    bucket_bounds: NDArray[np.int64]
+    bucket_order: NDArray[np.int64]
+    buckets_per_step: int
 
     def __len__(self) -> int:
-        return math.ceil(len(self.group_order) / self.groups_per_step)
+        return math.ceil(len(self.bucket_order) / self.buckets_per_step)
 
-    def step(self, index: int) -> Selection:
-        groups = self.group_order[index * self.groups_per_step :][: self.groups_per_step]
-        places = [np.arange(self.group_bounds[g], self.group_bounds[g + 1]) for g in groups]
-        return self.clips[np.concatenate(places)].longest_first()
+    def step(self, index: int) -> Examples:
+        """Its examples, longest first."""
+        buckets = self.bucket_order[index * self.buckets_per_step :][: self.buckets_per_step]
+        spans = [np.arange(self.bucket_bounds[b], self.bucket_bounds[b + 1]) for b in buckets]
+        examples = self.examples[np.concatenate(spans)]
+        return examples[np.argsort(-examples.samples, kind="stable")]
 
 
 def perturbed(samples: NDArray[np.int64], speeds: NDArray[np.float64] | float) -> NDArray[np.int64]:
     """Lengths of clips that are played at these speeds."""
     return np.maximum(samples / speeds, 1).astype(np.int64)
-
-
-def unperturbed(samples: NDArray[np.int64]) -> Selection:
-    """All clips at their own speed, as evaluation takes them."""
-    rows = np.arange(len(samples))
-    return Selection(rows, np.ones(len(rows)), samples, np.full_like(rows, ALONE)).longest_first()
 
 
 def plan_epoch(
@@ -85,45 +105,50 @@ def plan_epoch(
     speed_range: float,
     seed: int,
     epoch: int,
-    join: float | NDArray[np.float64] = 0.0,
+    join: Joiner | None = None,
 ) -> EpochPlan:
-    """Plan steps of at most `batch_seconds` of audio. A longer clip is a step of its own.
-
-    `join` is the chance, for all clips or for each, that it is offered a partner.
-    """
-    rows, followers = _pairs(samples, join, seed_of(Stream.JOIN, seed, epoch))
-    samples = samples[rows] + np.where(followers == ALONE, 0, samples[followers])
-    speeds = 1 + speed_range * (2 * uniform(seed_of(Stream.SPEED, seed, epoch), rows) - 1)
-    lengths = perturbed(samples, speeds)
-    keys = lengths * (1 + LENGTH_JITTER * uniform(seed_of(Stream.JITTER, seed, epoch), rows))
-    clips = Selection(rows, speeds, lengths, followers)[np.argsort(-keys)]
+    """Plan steps of at most `batch_seconds` of audio. A longer example is a step of its own."""
+    if join:
+        rows, counts = join(samples, seed_of(Stream.JOIN, seed, epoch))
+    else:
+        rows, counts = np.arange(len(samples)), np.ones_like(samples)
+    starts = np.cumsum(counts) - counts
+    speeds = 1 + speed_range * (2 * uniform(seed_of(Stream.SPEED, seed, epoch), rows[starts]) - 1)
+    lengths = perturbed(np.add.reduceat(samples[rows], starts), speeds)
+    jitter = LENGTH_JITTER * uniform(seed_of(Stream.JITTER, seed, epoch), rows[starts])
+    examples = Examples(rows, starts, counts, speeds, lengths)[np.argsort(-lengths * (1 + jitter))]
 
     budget = int(batch_seconds * SAMPLE_RATE)
-    group_samples = max(GROUP_SECONDS * SAMPLE_RATE, 2 * int(lengths.max(initial=0)))
-    groups_per_step = max(1, int(budget // group_samples))
-    bounds = _cut(clips.samples, budget // groups_per_step)
+    bucket_samples = max(BUCKET_SECONDS * SAMPLE_RATE, 2 * int(lengths.max(initial=0)))
+    buckets_per_step = max(1, int(budget // bucket_samples))
+    bounds = _bucket_bounds(examples.samples, budget // buckets_per_step)
     order = shuffled(seed_of(Stream.ORDER, seed, epoch), len(bounds) - 1)
-    return EpochPlan(clips, bounds, order, groups_per_step)
+    return EpochPlan(examples, bounds, order, buckets_per_step)
 
 
-def _pairs(
-    samples: NDArray[np.int64], chance: float | NDArray[np.float64], seed: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The rows that follow no other, and their followers. No pair outgrows the longest clip."""
-    draws, followers = uniform(seed, np.arange(len(samples))), np.full(len(samples), ALONE)
+def join_pairs(
+    samples: NDArray[np.int64], seed: int, chance: float | NDArray[np.float64]
+) -> Grouping:
+    """Pair clips at random, but never into an example that is longer than the longest clip.
+
+    `chance` is the probability that a clip is offered a partner: one for all, or one per clip.
+    """
+    every_row = np.arange(len(samples))
+    draws = uniform(seed, every_row)
     offered = np.flatnonzero(draws < chance)
     pairs = offered[np.argsort(draws[offered])][: len(offered) // 2 * 2].reshape(-1, 2)
     first, second = pairs[samples[pairs].sum(1) <= samples.max(initial=0)].T
-    followers[first] = second
-    rows = np.delete(np.arange(len(samples)), second)
-    return rows, followers[rows]
+    partners = np.full(len(samples), -1)
+    partners[first] = second
+    table = np.delete(np.stack([every_row, partners], 1), second, axis=0)
+    return Grouping(table[table >= 0], (table >= 0).sum(1))
 
 
-def _cut(lengths: NDArray[np.int64], budget: int) -> NDArray[np.int64]:
-    """Bounds of consecutive groups that each fit the budget.
+def _bucket_bounds(lengths: NDArray[np.int64], budget: int) -> NDArray[np.int64]:
+    """Bounds of consecutive buckets that each fit the budget.
 
     Sizes are rounded down to a multiple of 2, 4 or 8, which usual numbers of ranks divide evenly:
-    seven clips of one length would leave one of two ranks idle for a quarter of the step.
+    seven examples of one length would leave one of two ranks idle for a quarter of the step.
     """
     ends = np.cumsum(lengths)
     fitting = np.searchsorted(ends, ends - lengths + budget, side="right") - np.arange(len(ends))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 class Stream(IntEnum):
-    """One independent sequence a purpose. The values are part of the run format."""
+    """One independent sequence per purpose. The values are part of the run format."""
 
     SPEED = 1
     JITTER = 2
@@ -19,9 +19,9 @@ class Stream(IntEnum):
     JOIN = 8
 
 
-def seed_of(stream: Stream, *place: int) -> int:
-    """A 63-bit seed for a place such as (seed, step, rank)."""
-    state = np.random.SeedSequence([stream, len(place), *place]).generate_state(1, np.uint64)
+def seed_of(stream: Stream, *position: int) -> int:
+    """A 63-bit seed for a position such as (seed, step, rank)."""
+    state = np.random.SeedSequence([stream, len(position), *position]).generate_state(1, np.uint64)
     return int(state[0]) >> 1
 
 

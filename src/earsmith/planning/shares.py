@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.planning.epoch import Selection
+from earsmith.planning.epoch import Examples
 
 # Padding that costs about as much as one more forward pass's fixed overhead.
 _SPARE_SECONDS = 2.0
 _SPARE_FRACTION = 0.05
 
 
-def share_of(step: Selection, rank: int, ranks: int) -> Selection:
-    """A run of neighbours in length with an equal part of the audio. It may be empty."""
+def share_of(step: Examples, rank: int, ranks: int) -> Examples:
+    """This rank's examples: neighbours in length, with an equal part of the audio, or none."""
     middles = np.cumsum(step.samples) - step.samples / 2
     owners = (middles * ranks / step.samples.sum()).astype(np.int64)
     if len(step) <= ranks:
@@ -21,7 +21,7 @@ def share_of(step: Selection, rank: int, ranks: int) -> Selection:
 
 
 def micro_batches(samples: NDArray[np.int64], padded_seconds: float) -> list[slice]:
-    """Cut clips, longest first, into batches that fit `padded_seconds` and waste little."""
+    """Cut lengths, longest first, into batches that fit `padded_seconds` with little padding."""
     lengths = samples.tolist()
     budget = padded_seconds * SAMPLE_RATE
     batches, start, padding = [], 0, 0

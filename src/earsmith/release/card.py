@@ -5,54 +5,102 @@ import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path, PurePath
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 import tomli_w
 from markupsafe import Markup
 
 from earsmith.errors import UserError
+from earsmith.families.decoding_options import LanguageModelRecord
+from earsmith.families.family import recorded_family
 from earsmith.files import read_versioned, write_json, write_text
 from earsmith.hub import licence_of
-from earsmith.release.history import History, corpus_of, heard_on_dev, scores_of, settings_of
+from earsmith.inference.evaluation import SplitScore
+from earsmith.release.history import (
+    HardwareUse,
+    History,
+    corpus_of,
+    dev_hypotheses,
+    scores_of,
+    settings_of,
+)
 from earsmith.release.pages import render
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader
+from earsmith.scoring.metric import rate_label, rates_in
+from earsmith.settings.loading import Tables
+from earsmith.store.of_run import CorpusRecord
 from earsmith.text.languages import UNKNOWN, base_of
+from earsmith.text.normalise import SavedNormaliser
+from earsmith.text.vocabulary import SavedTokenizer
 
 CARD, FACTS, CARD_VERSION = "README.md", "card.json", 1
-EXAMPLES = 3
-Facts = dict[str, Any]
+EXAMPLES, EXAMPLE_CHARACTERS = 3, 300
 
 
-def facts_of(header: ModelHeader, run: Run | None, base: str | None = None) -> Facts:
+class PretrainedBase(TypedDict):
+    name: str
+    on_hub: bool
+    licence: str | None
+
+
+class Int8Cost(TypedDict, total=False):
+    """The error on dev before and after quantising. Without a dev split there is only `clips`."""
+
+    clips: int
+    metric: str
+    before: float
+    after: float
+
+
+class CardFacts(TypedDict):
+    """`card.json`: all that the card is written from."""
+
+    kind: str
+    """The model's format: earsmith, onnx or transformers."""
+    architecture: str
+    family: NotRequired[str | None]
+    parameters: int
+    vocabulary: SavedTokenizer
+    normaliser: SavedNormaliser
+    licence: str | None
+    base: PretrainedBase | None
+    corpus: CorpusRecord | None
+    settings: Tables | None
+    lm: LanguageModelRecord | None
+    int8: Int8Cost | None
+    scores: list[SplitScore]
+    hardware: list[HardwareUse]
+    examples: list[dict[str, str]]
+    steps: NotRequired[int]
+    files: NotRequired[list[str]]
+
+
+def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) -> CardFacts:
     """`base` is the Transformers model that was exported without training."""
-    facts: Facts = {
+    facts: CardFacts = {
         "kind": "earsmith",
         "architecture": header.architecture,
+        "family": header.family,
         "parameters": header.parameters,
         "vocabulary": header.vocabulary,
         "normaliser": header.normaliser,
-        **dict.fromkeys(("licence", "base", "corpus", "settings", "lm", "int8")),
-        **{key: [] for key in ("scores", "hardware", "examples")},
+        "licence": None,
+        "base": None,
+        "corpus": corpus_of(run) if run else None,
+        "settings": settings_of(run) if run else None,
+        "lm": None,
+        "int8": None,
+        "scores": scores_of(run) if run else [],
+        "hardware": [],
+        "examples": _examples(run) if run else [],
     }
     if run:
         name, history = read_settings(run).model.name or "", History.read(run)
         base = name if "/" in name else None
-        clips = heard_on_dev(run)[1]
-        # Those with the most markup or punctuation show best what the normaliser does.
-        clips.sort(key=lambda clip: -len(re.findall(r"[^\w\s]", clip["raw_text"])))
-        facts |= {
-            "corpus": corpus_of(run),
-            "settings": settings_of(run),
-            "scores": scores_of(run),
-            "hardware": history.hardware(run.state()),
-            "steps": len(history.steps["step"]),
-            "examples": [
-                {key: clip[key][:300] for key in ("raw_text", "said", "heard")}
-                for clip in clips[:EXAMPLES]
-            ],
-        }
+        facts["hardware"] = history.hardware(run.state())
+        facts["steps"] = len(history.steps["step"])
     if base:
         is_folder = PurePath(base).is_absolute()
         name = PurePath(base).name if is_folder else base
@@ -60,11 +108,25 @@ def facts_of(header: ModelHeader, run: Run | None, base: str | None = None) -> F
     return facts
 
 
-def read_facts(folder: Path) -> Facts:
-    return read_versioned(folder / FACTS, "card", CARD_VERSION)
+def _examples(run: Run) -> list[dict[str, str]]:
+    """The dev clips with the most markup or punctuation, which show what the normaliser does."""
+    clips = dev_hypotheses(run)[1]
+    clips.sort(key=lambda clip: -len(re.findall(r"[^\w\s]", clip["raw_text"])))
+    return [
+        {
+            "raw_text": clip["raw_text"][:EXAMPLE_CHARACTERS],
+            "said": clip["said"][:EXAMPLE_CHARACTERS],
+            "heard": clip["heard"][:EXAMPLE_CHARACTERS],
+        }
+        for clip in clips[:EXAMPLES]
+    ]
 
 
-def write_card(folder: Path, facts: Facts, name: str, files: Iterable[str]) -> None:
+def read_facts(folder: Path) -> CardFacts:
+    return cast(CardFacts, read_versioned(folder / FACTS, "card", CARD_VERSION))
+
+
+def write_card(folder: Path, facts: CardFacts, name: str, files: Iterable[str]) -> None:
     """`name` is what a user gives as MODEL, and `files` are those that the card goes with."""
     facts = facts | {"files": sorted({*files, CARD, FACTS})}
     try:
@@ -77,18 +139,16 @@ def write_card(folder: Path, facts: Facts, name: str, files: Iterable[str]) -> N
     write_text(folder / CARD, text)
 
 
-def _markdown(facts: Facts, name: str) -> str:
-    classifies = facts["vocabulary"]["kind"] == "labels"
-    task = "audio-classification" if classifies else "automatic-speech-recognition"
-    head = _metadata(facts, name.rpartition("/")[2], task)
-    # JSON is YAML, and in both, as in TOML, these escapes keep markup from being seen as such.
+def _markdown(facts: CardFacts, name: str) -> str:
+    family = recorded_family(facts.get("family"), facts["vocabulary"])
+    head = _metadata(facts, name.rpartition("/")[2], family.pipeline_tag)
+    # A JSON value is also YAML.
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in head.items())
     plain = re.sub(r"[^\w./-]", "_", name)
     return render(
         "card.md",
-        **facts,
+        **{**facts, "family": family},
         title=name.rpartition("/")[2],
-        classifies=classifies,
         metadata=_code("".join(lines)),
         toml=_code(tomli_w.dumps(facts["settings"] or {})),
         argument=Markup(shlex.quote(plain)),
@@ -96,18 +156,25 @@ def _markdown(facts: Facts, name: str) -> str:
     )
 
 
+def _metric_title(name: str, score: SplitScore) -> str:
+    """Such as `Test WER (with LM)`."""
+    label = name[0].upper() + rate_label(name)[1:]
+    return f"{score['split'].title()} {label}" + " (with LM)" * bool(score["lm"])
+
+
 def _code(text: str) -> Markup:
+    """Escape markup as \\uXXXX, which YAML and TOML both read back as the same text."""
     return Markup(re.sub(r"[<>`\x7f-\x9f\u2028\u2029]", lambda c: f"\\u{ord(c[0]):04x}", text))
 
 
-def _metadata(facts: Facts, title: str, task: str) -> dict[str, Any]:
+def _metadata(facts: CardFacts, title: str, task: str) -> dict[str, object]:
+    """The YAML head of the card, which the Hub reads."""
     language, base = base_of(facts["normaliser"]["language"]), facts["base"]
     sources = facts["corpus"]["sources"] if facts["corpus"] else []
     corpus = " + ".join(
         f"{source['layout']} {source['release']}" if source["release"] else source["name"]
         for source in sources
     )
-    names = {"wer": "WER", "cer": "CER", "accuracy": "Accuracy"}
     results = [
         {
             "task": {"type": task},
@@ -118,17 +185,16 @@ def _metadata(facts: Facts, title: str, task: str) -> dict[str, Any]:
             },
             "metrics": [
                 {
-                    "type": key,
-                    "name": f"{score['split'].title()} {name}" + " (with LM)" * bool(score["lm"]),
-                    "value": round(100 * score[key], 2),
+                    "type": name,
+                    "name": _metric_title(name, score),
+                    "value": round(100 * rate, 2),
                 }
-                for key, name in names.items()
-                if key in score
+                for name, rate in rates_in(score).items()
             ],
         }
         for score in facts["scores"]
     ]
-    head = {
+    head: dict[str, object] = {
         "language": language != UNKNOWN and [language],
         "license": facts["licence"],
         "library_name": "transformers" if facts["kind"] == "transformers" else "earsmith",

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -14,6 +15,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from earsmith.release.history import History
+from earsmith.scoring.metric import rate_label, rates_in
+from earsmith.store.of_run import CorpusRecord
 
 POINTS = 250
 BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#8a8f98"
@@ -32,25 +35,25 @@ _STYLE: Any = {
 }
 
 
-def charts_of(history: History, corpus: dict[str, Any] | None) -> dict[str, Markup]:
-    """By title."""
-    found: dict[str, Markup] = {}
+def charts_of(history: History, corpus: CorpusRecord | None) -> dict[str, Markup]:
+    """Each chart, by its title."""
+    charts: dict[str, Markup] = {}
     steps, evaluations = history.steps, history.evaluations
 
     @contextmanager
-    def chart(title: str, across: str = "step") -> Iterator[Axes]:
+    def chart(title: str, x_label: str = "step") -> Iterator[Axes]:
         with matplotlib.rc_context({**_STYLE, "svg.hashsalt": title}):
             figure = Figure((5.0, 2.6))
             figure.subplots_adjust(0.11, 0.17, 0.96, 0.96)
-            axes = figure.add_subplot(xlabel=across)
+            axes = figure.add_subplot(xlabel=x_label)
             yield axes
-            if across == "step":
+            if x_label == "step":
                 _mark_steps(axes, history)
             text = io.StringIO()
             figure.savefig(
                 text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
             )
-        found[title] = Markup(text.getvalue()[text.getvalue().index("<svg") :])
+        charts[title] = Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
     def plot_dev(axes: Axes, key: str, label: str, colour: str) -> None:
         if points := [(one["step"], one[key]) for one in evaluations if one.get(key) is not None]:
@@ -58,26 +61,27 @@ def charts_of(history: History, corpus: dict[str, Any] | None) -> dict[str, Mark
             axes.plot(*np.transpose(points), color=colour, label=label, marker=marker, markersize=3)
 
     if len(steps["step"]):
-        place, marker = _means(steps["step"]), "o" if len(steps["step"]) == 1 else ""
+        positions, marker = _means(steps["step"]), "o" if len(steps["step"]) == 1 else ""
         with chart("Loss") as axes:
-            axes.plot(place, _means(steps["loss"]), color=BLUE, label="train", marker=marker)
+            axes.plot(positions, _means(steps["loss"]), color=BLUE, label="train", marker=marker)
             plot_dev(axes, "dev_loss", "dev", ORANGE)
             if (steps["loss"] > 0).any():
                 axes.set_yscale("log")
                 axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         if evaluations:
             with chart("Dev") as axes:
-                plot_dev(axes, "dev_wer", "WER", ORANGE)
-                plot_dev(axes, "dev_cer", "CER", BLUE)
-                plot_dev(axes, "dev_accuracy", "accuracy", ORANGE)
+                for name, colour in zip(rates_in(evaluations[0], "dev_"), cycle((ORANGE, BLUE))):
+                    plot_dev(axes, f"dev_{name}", rate_label(name), colour)
                 axes.set_ylim(0, min(axes.get_ylim()[1], 1.05))
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
         seconds = np.maximum(_means(steps["seconds"]), 1e-9)
-        with chart("Throughput, in audio seconds a second") as axes:
-            axes.plot(place, _means(steps["audio_seconds"]) / seconds, color=BLUE, marker=marker)
+        with chart("Throughput, in audio seconds per second") as axes:
+            axes.plot(
+                positions, _means(steps["audio_seconds"]) / seconds, color=BLUE, marker=marker
+            )
             axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         with chart("Time spent waiting for data") as axes:
-            axes.plot(place, _means(steps["wait_seconds"]) / seconds, color=BLUE, marker=marker)
+            axes.plot(positions, _means(steps["wait_seconds"]) / seconds, color=BLUE, marker=marker)
             axes.set_ylim(-0.002, max(axes.get_ylim()[1], 0.1))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     if corpus:
@@ -86,7 +90,7 @@ def charts_of(history: History, corpus: dict[str, Any] | None) -> dict[str, Mark
                 corpus["lengths"]["clips"], corpus["lengths"]["edges"], fill=True, color=BLUE
             )
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return found
+    return charts
 
 
 def _mark_steps(axes: Axes, history: History) -> None:
@@ -100,7 +104,7 @@ def _mark_steps(axes: Axes, history: History) -> None:
 
 
 def _means(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Over runs of steps, so that the file stays small however long the training."""
+    """Means over stretches of steps, so that the file stays small however long the training."""
     starts = np.arange(0, len(values), -(-len(values) // POINTS))
     counts = np.add.reduceat(np.isfinite(values).astype(float), starts)
     sums = np.add.reduceat(np.nan_to_num(values), starts)

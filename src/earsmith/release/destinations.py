@@ -12,7 +12,7 @@ from typing import Literal
 from earsmith import hub
 from earsmith.errors import UserError
 from earsmith.files import replacing
-from earsmith.release.folders import building, check_place
+from earsmith.release.folders import building, check_destination
 from earsmith.settings.names import is_on_hub
 
 _ARCHIVE = re.compile(r"\.(zip|tar|tar\.gz|tgz)$")
@@ -47,12 +47,12 @@ class Destination:
         if self.kind == "hub":
             hub.check_repo(self.place, public)
         elif self.kind == "folder":
-            check_place(Path(self.place))
+            check_destination(Path(self.place))
         elif Path(self.place).exists():
             raise UserError(f"{self.place} exists, and is left as it is. Name another archive.")
 
     def send(self, files: Mapping[str, Path], public: bool) -> str:
-        """Returns where they are."""
+        """Returns the address or the path that the files went to."""
         if self.kind == "hub":
             return hub.upload(self.place, files, public)
         if self.kind == "archive":
@@ -76,7 +76,7 @@ def _pack(path: Path, files: Mapping[str, Path]) -> None:
         mode: Literal["w", "w:gz"] = "w" if path.suffix == ".tar" else "w:gz"
         with partial.open("wb") as file, tarfile.open(path.name, mode, file) as tar:
             for name, source in files.items():
-                member, facts = tarfile.TarInfo(name), source.stat()  # Without its owner's name.
-                member.size, member.mtime = facts.st_size, int(facts.st_mtime)
+                member, stat = tarfile.TarInfo(name), source.stat()  # A new entry names no owner.
+                member.size, member.mtime = stat.st_size, int(stat.st_mtime)
                 with source.open("rb") as content:
                     tar.addfile(member, content)

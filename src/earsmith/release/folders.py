@@ -1,26 +1,19 @@
 """The folder that a model is shipped in. It takes its name only when whole and checked."""
 
-import gzip
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 
-from earsmith.decoding.weights import LmWeights
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX
 from earsmith.release.card import read_facts
 from earsmith.runs.model import EXPORTED_LM
-from earsmith.runs.records import LM_WEIGHTS, ResultCache
-
-_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
-def check_place(folder: Path) -> None:
-    """It may be new or empty, or hold a shipped model and nothing else."""
+def check_destination(folder: Path) -> None:
+    """The folder must be new or empty, or hold a shipped model and nothing else."""
     known: set[str] = set()
     with suppress(UserError, KeyError, TypeError):
         known = {*read_facts(folder)["files"], f"{EXPORTED_LM}.earsmith"}
@@ -37,7 +30,7 @@ def building(folder: Path) -> Iterator[Path]:
     scratch.mkdir(parents=True)
     try:
         yield scratch
-        check_place(folder)
+        check_destination(folder)
         if not folder.exists():
             scratch.rename(folder)
             return
@@ -47,17 +40,3 @@ def building(folder: Path) -> Iterator[Path]:
             shutil.move(new, folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def add_lm(folder: Path, lm: Path, weights: LmWeights) -> None:
-    """Beside a model.json, which must be there already."""
-    with lm.open("rb") as source, (folder / EXPORTED_LM).open("wb") as file:
-        if source.peek(8).startswith(_COMPRESSED):
-            shutil.copyfileobj(source, file)
-        else:
-            with gzip.GzipFile("", "wb", 3, file, 0) as packed:
-                shutil.copyfileobj(source, packed)
-    with (folder / EXPORTED_LM).open("rb") as written:
-        digest = hashlib.file_digest(written, "sha256").hexdigest()
-    if not ResultCache.of(folder / LM_WEIGHTS, folder).add(digest, asdict(weights)):
-        raise UserError(f"{folder / LM_WEIGHTS} cannot be written. Free some space.")

@@ -6,26 +6,37 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earsmith.families.family import Family, recorded_family
+from earsmith.inference.evaluation import SplitScore, recorded_scores
 from earsmith.runs.config import read_settings
-from earsmith.runs.folder import Run
-from earsmith.runs.metrics import read_metrics
+from earsmith.runs.folder import JobHardware, Run, RunState
+from earsmith.runs.metrics import MetricsLine, read_metrics
 from earsmith.runs.model import HEADER, ModelHeader
-from earsmith.runs.records import HEARD, SCORES, ResultCache
+from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip
+from earsmith.scoring.metric import rates_in
+from earsmith.settings.loading import Tables
+from earsmith.store.of_run import CorpusRecord
+from earsmith.text.vocabulary import SavedTokenizer
 
 _COLUMNS = ("step", "loss", "audio_seconds", "seconds", "wait_seconds", "job")
 _SPLIT_ORDER = {"test": 0, "dev": 1}
+
+
+class HardwareUse(JobHardware):
+    jobs: int
+    seconds: float
 
 
 @dataclass(frozen=True)
 class History:
     steps: dict[str, NDArray[np.float64]]
     """Each figure of each step; NaN where it was not finite."""
-    evaluations: list[dict[str, Any]]
+    evaluations: list[MetricsLine]
 
     @classmethod
     def read(cls, run: Run) -> "History":
@@ -43,40 +54,48 @@ class History:
         """The last step before each later job."""
         return list(self.steps["step"][np.flatnonzero(np.diff(self.steps["job"]))])
 
-    def hardware(self, state: dict[str, Any]) -> list[dict[str, Any]]:
+    def hardware(self, state: RunState) -> list[HardwareUse]:
         """The jobs and the training time on each kind of hardware."""
         seconds = defaultdict(list)
         for job, used in state.get("hardware", {}).items():
-            if (own := self.steps["job"] == int(job)).any():
-                seconds[tuple(used.items())].append(float(self.steps["seconds"][own].sum()))
+            if (in_job := self.steps["job"] == int(job)).any():
+                seconds[tuple(used.items())].append(float(self.steps["seconds"][in_job].sum()))
         return [
-            {**dict(used), "jobs": len(times), "seconds": sum(times)}
-            for used, times in seconds.items()
+            cast(HardwareUse, {**dict(kind), "jobs": len(times), "seconds": sum(times)})
+            for kind, times in seconds.items()
         ]
 
 
-def corpus_of(run: Run) -> dict[str, Any] | None:
-    return _read(run.corpus_file)
+def corpus_of(run: Run) -> CorpusRecord | None:
+    corpus: CorpusRecord | None = _read_json(run.corpus_file)
+    return corpus
 
 
-def heard_on_dev(run: Run) -> tuple[list[int], list[dict[str, Any]]]:
-    """The steps of the weights that were best, and what they made of each dev clip."""
-    saved = _read(run.path / HEARD) or {}
+def family_of_run(run: Run) -> Family:
+    tokenizer = _read_json(run.vocabulary_file) or {"kind": "", "tokens": []}
+    return recorded_family(run.state().get("family"), cast(SavedTokenizer, tokenizer))
+
+
+def dev_hypotheses(run: Run) -> tuple[list[int], list[DevClip]]:
+    """The steps of the weights that were best, and their hypothesis for each dev clip."""
+    saved = _read_json(run.path / DEV_HYPOTHESES) or {}
     return saved.get("steps", []), saved.get("entries", {}).get("clips", [])
 
 
-def scores_of(run: Run) -> list[dict[str, Any]]:
-    """Whole splits that the present model was scored on, and else its result in training."""
-    scores = list(ResultCache.of(run.path / SCORES, run.model).read().values())
-    figures = ModelHeader.read(run.model).training if (run.model / HEADER).exists() else {}
+def scores_of(run: Run) -> list[SplitScore]:
+    """The present model's scores on whole splits. Without one for dev, the result from training."""
+    scores = list(recorded_scores(run).read().values())
+    figures = ModelHeader.read(run.model).dev_figures if (run.model / HEADER).exists() else {}
     if "dev_clips" in figures and all(one["split"] != "dev" or one["lm"] for one in scores):
-        own = {key[4:]: value for key, value in figures.items() if key.startswith("dev_")}
-        scores.append({**own, "split": "dev", "lm": None})
+        in_training = {key.removeprefix("dev_"): value for key, value in figures.items()}
+        scores.append(cast(SplitScore, {**in_training, "split": "dev", "lm": None}))
+    for score in scores:
+        score.setdefault("headline", next(iter(rates_in(score))))
     return sorted(scores, key=lambda one: (_SPLIT_ORDER[one["split"]], bool(one["lm"])))
 
 
-def settings_of(run: Run) -> dict[str, Any]:
-    """What would train it again, with only the last part of each path."""
+def settings_of(run: Run) -> Tables:
+    """The settings that would train it again, with only the last part of each path."""
     left_out: Any = {"execution": True, "checkpoint": True, "evaluation": {"lm", "report"}}
     tables = read_settings(run).model_dump(mode="json", exclude_none=True, exclude=left_out)
     for key in ("config", "normalise_audio"):  # They come with the base model.
@@ -88,7 +107,8 @@ def settings_of(run: Run) -> dict[str, Any]:
     return tables
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read_json(path: Path) -> Any:
+    """None if the file is missing or holds no JSON object: a report does without it."""
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(path.read_text("utf-8")))
     return None

@@ -7,12 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from earsmith.console import duration
+from earsmith.scoring.metric import rate_label, rates_in
 
 
 def render(template: str, /, **values: object) -> str:
     is_html = template.endswith(".html")
     environment = Environment(
-        loader=PackageLoader("earsmith.release"),
+        loader=PackageLoader("earsmith", ""),
         autoescape=is_html,
         finalize=None if is_html else _as_markdown_text,
         undefined=StrictUndefined,
@@ -22,14 +23,16 @@ def render(template: str, /, **values: object) -> str:
     )
     environment.filters |= {
         "duration": duration,
+        "label": rate_label,
+        "rates": rates_in,
         "number": "{:,}".format,
         "percent": "{:.1%}".format,
         "counted": lambda counts: (
             ", ".join(f"{n:,} {name}" for name, n in counts.items()) or "none"
         ),
     }
-    text = environment.get_template(f"{template}.j2").render(**values)
-    return text.encode(errors="replace").decode()  # A file name that is not UTF-8.
+    text = environment.get_template(f"release/templates/{template}.j2").render(**values)
+    return text.encode(errors="replace").decode()  # A file's name may not be UTF-8.
 
 
 def _as_markdown_text(value: object) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypedDict, Unpack, cast
 
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX, read_versioned, remove, write_json
@@ -12,6 +12,43 @@ from earsmith.runs.chain import JobChain
 
 RUN_VERSION = 1
 State = Literal["running", "paused", "finished", "failed"]
+
+
+class JobHardware(TypedDict):
+    device: str
+    ranks: int
+    threads: int
+    precision: str
+
+
+class RunFacts(TypedDict, total=False):
+    """What `state.json` holds beside the state. A run that has not come far lacks most of it."""
+
+    job: int
+    """How many jobs have worked on the run."""
+    exit_status: int
+    family: str
+    store: str
+    """The fingerprint of the store that the run trains on."""
+    store_places: list[str]
+    owns_store: bool
+    """Whether `train` prepared the store itself, in `data/`."""
+    blocklist: str | None
+    """A digest of the clips that `data.exclude` named."""
+    asked_patience: bool
+    """Whether `length.patience` is the user's choice, and so outlives a change of length."""
+    hardware: dict[str, JobHardware]
+    """By job."""
+    step: int
+    epochs_done: float
+    elapsed_seconds: float
+    audio_seconds: float
+    decay_step: int | None
+
+
+class RunState(RunFacts, total=False):
+    state: State
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -39,7 +76,7 @@ class Run:
 
     @classmethod
     def begun(cls, path: Path) -> "Run":
-        """Given itself or its model."""
+        """A run that has begun to train, given its folder or that of its model."""
         run = cls.of_model(path) or cls(path)
         if run.state() and run.config_file.exists():
             return run
@@ -49,6 +86,10 @@ class Run:
             )
         cause = "is not a run" if path.exists() else "does not exist"
         raise UserError(f"{path} {cause}. Name the folder that `earsmith train -o` wrote.")
+
+    @property
+    def vocabulary_file(self) -> Path:
+        return self.path / "vocabulary.json"
 
     @property
     def corpus_file(self) -> Path:
@@ -105,21 +146,20 @@ class Run:
                 f"{self.path} holds other files, and no run. Give -o a new or empty folder."
             )
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> RunState:
         if not self.state_file.exists():
             return {}
-        return read_versioned(self.state_file, "run", RUN_VERSION)
+        return cast(RunState, read_versioned(self.state_file, "run", RUN_VERSION))
 
-    def record(self, state: State, reason: str, **facts: Any) -> dict[str, Any]:
+    def record(self, state: State, reason: str, **facts: Unpack[RunFacts]) -> None:
         """Update `state.json`. Facts that are not given stay as they were."""
-        whole = {"format": "earsmith-run", "version": RUN_VERSION, "state": state, "reason": reason}
-        whole |= {key: value for key, value in self.state().items() if key not in whole} | facts
-        whole["updated"] = datetime.now(UTC).isoformat(timespec="seconds")
-        write_json(self.state_file, whole)
-        return whole
+        head = {"format": "earsmith-run", "version": RUN_VERSION, "state": state, "reason": reason}
+        kept = {key: value for key, value in self.state().items() if key not in head}
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        write_json(self.state_file, {**head, **kept, **facts, "updated": now})
 
     def remove_leftovers(self) -> None:
-        """Half-written files of a job that was killed. Only the claim's holder may call this."""
+        """Delete the half-written files of a killed job. The caller must hold the lock."""
         for folder in (self.path, self.checkpoints, self.best, self.model):
             for pattern in (f".*{PARTIAL_SUFFIX}", ".tmp*"):
                 for path in folder.glob(pattern):

@@ -1,12 +1,15 @@
-"""`metrics.jsonl`: a line a step, each step once."""
+"""`metrics.jsonl`: one line per step and one per evaluation, none of them twice."""
 
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+MetricsLine = Mapping[str, Any]
+"""A step's line has a `loss`. The other keys depend on the model; docs/formats.md lists them."""
 
 
 class MetricsLog:
@@ -17,7 +20,7 @@ class MetricsLog:
         self._file = path.open("ab", buffering=0)
         self._file.truncate(min(length, path.stat().st_size))
 
-    def write(self, line: dict[str, Any]) -> None:
+    def write(self, line: MetricsLine) -> None:
         plain = {key: None if _is_not_finite(value) else value for key, value in line.items()}
         data = (json.dumps(plain, ensure_ascii=False) + "\n").encode()
         try:
@@ -27,8 +30,8 @@ class MetricsLog:
             error.filename = self._path
             raise
 
-    def settled_length(self) -> int:
-        """The length, once it is all on disk."""
+    def sync(self) -> int:
+        """Flush the file to disk, and return its length."""
         os.fsync(self._file.fileno())
         return os.fstat(self._file.fileno()).st_size
 
@@ -36,7 +39,7 @@ class MetricsLog:
         self._file.close()
 
 
-def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
+def read_metrics(path: Path) -> Iterator[MetricsLine]:
     """A line that a live job is still writing is passed over."""
     if path.exists():
         with path.open("rb") as file:

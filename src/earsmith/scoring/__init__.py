@@ -1,1 +1,1 @@
-"""Error rates."""
+"""Metrics: how a model's hypotheses compare with their references."""

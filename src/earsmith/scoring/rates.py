@@ -50,15 +50,15 @@ class ErrorCounts:
 
 def count_errors(reference: str, hypothesis: str) -> ErrorCounts:
     """The counts of one clip. Both texts are already normalised."""
-    said, heard = reference.split(), hypothesis.split()
-    characters = " ".join(said)
+    reference_words, hypothesis_words = reference.split(), hypothesis.split()
+    characters = " ".join(reference_words)
     return ErrorCounts(
         clips=1,
-        wrong_clips=int(said != heard),
-        words=len(said),
-        word_errors=Levenshtein.distance(said, heard),
+        wrong_clips=int(reference_words != hypothesis_words),
+        words=len(reference_words),
+        word_errors=Levenshtein.distance(reference_words, hypothesis_words),
         characters=len(characters),
-        character_errors=Levenshtein.distance(characters, " ".join(heard)),
+        character_errors=Levenshtein.distance(characters, " ".join(hypothesis_words)),
     )
 
 

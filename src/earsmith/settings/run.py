@@ -93,7 +93,7 @@ class ExecutionSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """auto uses a GPU if there is one. A job that was given a GPU never falls back to the CPU."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto takes bf16 or fp16 where the hardware has it and the model is large enough to gain."""
+    """auto takes bf16 or fp16 on a GPU, and bf16 from 0.5M parameters on a CPU that has it."""
     compile: bool = False
     """On a GPU, use torch.compile. It needs a C compiler and takes minutes: for long runs."""
     micro_batch_seconds: PositiveFloat | None = None

@@ -1,18 +1,17 @@
-"""A model's outputs: characters, SentencePiece subwords, or the labels of a classifier.
+"""Tokenizers: what a model's outputs stand for.
 
-Subwords are learnt by SentencePiece and then applied by longest match. So a vocabulary is a plain
-list of strings of every kind, and a saved model needs no tokeniser file.
+Subwords are learnt by SentencePiece and then applied by longest match. So characters and subwords
+are both a plain list of strings, and a saved model needs no tokenizer file.
 """
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Protocol, TypedDict
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from earsmith.errors import UserError
@@ -21,17 +20,39 @@ BLANK = 0
 SUBWORD_SAMPLE_SENTENCES = 50_000
 _CHUNK_ROWS = 100_000
 
-Kind = Literal["characters", "subwords", "labels"]
+
+class SavedTokenizer(TypedDict):
+    kind: str
+    tokens: list[str]
+
+
+class Tokenizer(Protocol):
+    @property
+    def kind(self) -> str:
+        """What the tokens are, as a plural noun such as `subwords`."""
+
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        """The text of each output."""
+
+    def __len__(self) -> int: ...
+
+    def encode(self, text: str) -> list[int]:
+        """Raises KeyError for a text that the tokens cannot spell."""
+
+    def decode(self, ids: Iterable[int]) -> str: ...
+
+    def to_dict(self) -> SavedTokenizer: ...
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`tokens[i]` is the text of output i. For CTC, output 0 is the blank, with empty text.
+    """A tokenizer of characters or subwords.
 
-    A subword that begins a word begins with a space.
+    Output 0 has no text, and is CTC's blank. A subword that begins a word begins with a space.
     """
 
-    kind: Kind
+    kind: str
     tokens: tuple[str, ...]
 
     def __len__(self) -> int:
@@ -49,9 +70,6 @@ class Vocabulary:
         return token in self._ids
 
     def encode(self, text: str) -> list[int]:
-        """Ids of normalised text. KeyError for a character or label that is not in the list."""
-        if self.kind == "labels":
-            return [self._ids[text]]
         if self.kind == "characters":
             return [self._ids[character] for character in text]
         ids, rest = [], f" {text}" if text else ""
@@ -63,51 +81,33 @@ class Vocabulary:
             rest = rest[end:]
         return ids
 
-    def joined(self, first: list[int], second: list[int]) -> list[int]:
-        """The ids of two texts in a row. A subword brings its own space."""
-        is_spaced = self.kind == "characters" and self.has(" ")
-        return [*first, *(self.encode(" ") if is_spaced else ()), *second]
-
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join("".join(self.tokens[index] for index in ids).split())
 
-    def frames_needed(self, texts: pa.ChunkedArray) -> NDArray[np.int64]:
-        """The fewest CTC frames for each text: its tokens, plus a blank between equal ones."""
-        count = _character_frames if self.kind == "characters" else self._subword_frames
-        return np.concatenate([np.zeros(0, np.int64), *map(count, _chunks(texts))])
+    @property
+    def separator(self) -> list[int]:
+        """The ids that go between two words. Subwords need none: they begin with the space."""
+        return self.encode(" ") if self.kind == "characters" and self.has(" ") else []
 
-    def _subword_frames(self, texts: pa.Array) -> NDArray[np.int64]:
-        # No subword spans two words, so each distinct word is encoded once.
-        sentences = pc.split_pattern(texts, " ")
-        words = sentences.flatten().dictionary_encode()
-        encoded = [self.encode(word) or [BLANK] for word in words.dictionary.to_pylist()]
-        facts = np.array([(ctc_frames(ids), ids[0], ids[-1]) for ids in encoded]).reshape(-1, 3)
-        frames, first, last = facts[words.indices.to_numpy()].T
-        return _sum_with_repeats(frames, first, last, pc.list_value_length(sentences).to_numpy())
+    def join(self, encoded: Sequence[list[int]]) -> list[int]:
+        """The ids of several encoded texts, one after another."""
+        return [*encoded[0], *(token for ids in encoded[1:] for token in (*self.separator, *ids))]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> SavedTokenizer:
         return {"kind": self.kind, "tokens": list(self.tokens)}
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Vocabulary":
+    def from_dict(cls, saved: SavedTokenizer) -> "Vocabulary":
         return cls(saved["kind"], tuple(saved["tokens"]))
-
-
-def ctc_frames(ids: list[int]) -> int:
-    return len(ids) + sum(ids[at] == ids[at - 1] for at in range(1, len(ids)))
 
 
 def characters_of(texts: pa.ChunkedArray) -> Vocabulary:
     """Every character of the texts, in code point order."""
     seen = np.zeros(0x110000, bool)
     seen[ord(" ")] = True
-    for chunk in _chunks(texts):
-        seen[_code_points(chunk)] = True
+    for chunk in text_chunks(texts):
+        seen[code_points(chunk)] = True
     return Vocabulary("characters", ("", *map(chr, np.flatnonzero(seen))))
-
-
-def labels_of(texts: pa.ChunkedArray) -> Vocabulary:
-    return Vocabulary("labels", tuple(sorted(texts.unique().to_pylist())))
 
 
 def subwords_of(texts: pa.ChunkedArray, size: int) -> Vocabulary:
@@ -143,28 +143,12 @@ def subwords_of(texts: pa.ChunkedArray, size: int) -> Vocabulary:
     return Vocabulary("subwords", (*characters, *longer[: size - len(characters)]))
 
 
-def _chunks(texts: pa.ChunkedArray) -> Iterator[pa.Array]:
+def text_chunks(texts: pa.ChunkedArray) -> Iterator[pa.Array]:
+    """A column in parts that are small enough to hold as Python strings."""
     for start in range(0, len(texts), _CHUNK_ROWS):
         yield texts.slice(start, _CHUNK_ROWS).combine_chunks()
 
 
-def _code_points(texts: pa.Array) -> NDArray[np.uint32]:
+def code_points(texts: pa.Array) -> NDArray[np.uint32]:
+    """The characters of all the texts, end to end."""
     return np.frombuffer("".join(texts.to_pylist()).encode("utf-32-le"), np.uint32)
-
-
-def _character_frames(texts: pa.Array) -> NDArray[np.int64]:
-    points = _code_points(texts)
-    ones = np.ones(len(points), np.int8)
-    return _sum_with_repeats(ones, points, points, pc.utf8_length(texts).to_numpy())
-
-
-def _sum_with_repeats(
-    frames: NDArray[Any], first: NDArray[Any], last: NDArray[Any], counts: NDArray[Any]
-) -> NDArray[np.int64]:
-    """Sum `frames` over runs of `counts` units, plus one where a unit begins as the last ended."""
-    bounds = np.concatenate([[0], np.cumsum(counts)])
-    repeats = np.zeros(len(frames) + 1, np.int8)
-    repeats[1:-1] = first[1:] == last[:-1]
-    repeats[bounds] = 0
-    totals = np.concatenate([[0], np.cumsum(frames + repeats[:-1], dtype=np.int64)])
-    return np.array(np.diff(totals[bounds]), np.int64)

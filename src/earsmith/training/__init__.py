@@ -1,1 +1,1 @@
-"""The loop, the step, checkpoints, stop requests and the process group."""
+"""Training. `start` decides where the ranks run, and each of them runs `run_job`."""

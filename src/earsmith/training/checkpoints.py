@@ -1,7 +1,7 @@
 """Checkpoints: one file each, which takes its name only when whole."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -10,16 +10,19 @@ from torch.optim import Optimizer
 from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.files import remove
-from earsmith.models.tensors import DamagedError, read_facts, read_tensors, write_tensors
+from earsmith.models.tensors import DamagedError, read_metadata, read_tensors, write_tensors
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.runs.folder import Run
-from earsmith.training.optimizers import load_state, state_of
+from earsmith.training.callbacks.base import CallbackList, CheckpointEvent
+from earsmith.training.optimizers import load_optimizer_state, optimizer_state
 from earsmith.training.progress import Progress
+from earsmith.training.stop_policy import StopPolicy
 
 CHECKPOINT_VERSION = 1
 _NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
-def file_of(folder: Path, step: int) -> Path:
+def step_file(folder: Path, step: int) -> Path:
     return folder / f"step-{step:09d}.safetensors"
 
 
@@ -30,26 +33,58 @@ def steps_in(folder: Path) -> list[int]:
     )
 
 
-def save_checkpoint(
-    run: Run, network: nn.Module, optimizer: Optimizer, progress: Progress, keep: int
-) -> None:
-    tensors = {f"model/{name}": value for name, value in network.state_dict().items()}
-    tensors |= {f"optimizer/{name}": value for name, value in state_of(optimizer, network).items()}
-    run.checkpoints.mkdir(exist_ok=True)
-    facts = {"version": CHECKPOINT_VERSION, "progress": asdict(progress)}
-    write_tensors(file_of(run.checkpoints, progress.step), tensors, facts)
-    for step in steps_in(run.checkpoints)[:-keep]:
-        remove(file_of(run.checkpoints, step))
+@dataclass(kw_only=True)
+class Checkpointer:
+    run: Run
+    network: nn.Module
+    optimizer: Optimizer
+    progress: Progress
+    keep: int
+    group: ProcessGroup
+    stop_policy: StopPolicy
+    callbacks: CallbackList
+    is_resumed: bool
+
+    def __post_init__(self) -> None:
+        self._first_step = self.progress.step
+        self._saved = self._step_and_evaluation() if self.is_resumed else None
+
+    def save(self) -> None:
+        """Write a checkpoint, unless the newest is up to date. Only rank 0 writes."""
+        if not self.group.is_first or self._saved == self._step_and_evaluation():
+            return
+        with self.stop_policy.outside_steps(saving=True):
+            self.callbacks.before_checkpoint()
+            path = self._write()
+            self.run.record("running", "training", **self.progress.run_facts())
+            if self.progress.step > self._first_step:
+                remove(self.run.chain.tries_file)
+            self.callbacks.on_checkpoint(CheckpointEvent(step=self.progress.step, path=str(path)))
+        self._saved = self._step_and_evaluation()
+
+    def _step_and_evaluation(self) -> tuple[int, int]:
+        return self.progress.step, self.progress.evaluated_step
+
+    def _write(self) -> Path:
+        folder, state = self.run.checkpoints, optimizer_state(self.optimizer, self.network)
+        tensors = {f"model/{name}": value for name, value in self.network.state_dict().items()}
+        tensors |= {f"optimizer/{name}": value for name, value in state.items()}
+        folder.mkdir(exist_ok=True)
+        metadata = {"version": CHECKPOINT_VERSION, "progress": asdict(self.progress)}
+        write_tensors(path := step_file(folder, self.progress.step), tensors, metadata)
+        for step in steps_in(folder)[: -self.keep]:
+            remove(step_file(folder, step))
+        return path
 
 
 def restore_newest(run: Run, network: nn.Module, optimizer: Optimizer) -> Progress | None:
-    """Restore the newest sound checkpoint, and drop damaged newer ones. None for a new run."""
+    """Restore the newest intact checkpoint, and drop damaged newer ones. None for a new run."""
     damaged: dict[Path, DamagedError] = {}
     for step in reversed(steps_in(run.checkpoints)):
         try:
             progress = restore(run, step, network, optimizer)
         except DamagedError as error:
-            damaged[file_of(run.checkpoints, step)] = error
+            damaged[step_file(run.checkpoints, step)] = error
             continue
         for path, cause in damaged.items():
             warn(f"{path} is damaged ({cause}), so the run goes back to step {step:,}.")
@@ -64,11 +99,11 @@ def restore_newest(run: Run, network: nn.Module, optimizer: Optimizer) -> Progre
 
 
 def restore(run: Run, step: int, network: nn.Module, optimizer: Optimizer) -> Progress:
-    path = file_of(run.checkpoints, step)
-    tensors, facts = read_tensors(path)
-    if facts is None:
+    path = step_file(run.checkpoints, step)
+    tensors, metadata = read_tensors(path)
+    if metadata is None:
         raise DamagedError("it has no checksum")
-    if facts["version"] > CHECKPOINT_VERSION:
+    if metadata["version"] > CHECKPOINT_VERSION:
         raise UserError(f"{path} was written by a newer earsmith. Upgrade earsmith.")
 
     def part(prefix: str) -> dict[str, Tensor]:
@@ -80,11 +115,13 @@ def restore(run: Run, step: int, network: nn.Module, optimizer: Optimizer) -> Pr
         raise UserError(
             f"{path} does not fit the model in {run.config_file}. Undo the change to that file."
         ) from error
-    load_state(optimizer, network, part("optimizer/"))
-    return Progress(**facts["progress"])
+    load_optimizer_state(optimizer, network, part("optimizer/"))
+    return Progress(**metadata["progress"])
 
 
-def best_steps_named(run: Run) -> set[int]:
+def best_steps_needed(run: Run) -> set[int]:
     """The best weights that a continuation from any kept checkpoint would need."""
-    facts = (read_facts(file_of(run.checkpoints, step)) for step in steps_in(run.checkpoints))
-    return {best["step"] for one in facts if one for best in one["progress"]["best"]}
+    metadata = (
+        read_metadata(step_file(run.checkpoints, step)) for step in steps_in(run.checkpoints)
+    )
+    return {best["step"] for one in metadata if one for best in one["progress"]["best"]}

@@ -1,48 +1,93 @@
-"""What `train` does last: tune the language model, and write the report."""
+"""Rank 0's work after the loop: record how the job ended, tune the language model, and report."""
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from earsmith.commands.evaluate import evaluate
-from earsmith.commands.report import report
-from earsmith.console import note, warn
+from earsmith.console import duration, note, warn
 from earsmith.errors import UserError, message_for_user
+from earsmith.families.decoding_options import DecodingOptions
+from earsmith.files import remove
+from earsmith.inference.evaluation import evaluate_model
+from earsmith.inference.loading import ModelSource
+from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.runs.config import read_settings, write_settings
 from earsmith.runs.folder import Run
-from earsmith.settings.run import Settings
+from earsmith.runs.model import HEADER, ModelHeader
+from earsmith.scoring.metric import Rates, describe_rates, rates_in
 from earsmith.store.of_run import store_of_run
+from earsmith.training.progress import Progress
 
 
-def finish(run: Run, asked: Settings, has_trained: bool) -> dict[str, Any]:
-    """The model is safe by now, so a fault that the user can fix is only a warning."""
-    settings = read_settings(run)
-    wanted, result = settings.evaluation, {}
-    lm = asked.evaluation.lm or (wanted.lm if has_trained else None)
+def record_end(run: Run, progress: Progress, pause_reason: str | None) -> TrainResult:
+    for path in run.stop_files:
+        remove(path)
+    if pause_reason:
+        run.record("paused", pause_reason, **progress.run_facts())
+        note(f"Paused at step {progress.step:,} by {pause_reason}. The same command continues.")
+        return result_of(run)
+    reason = "early stopping" if progress.cool_down else "it reached its length"
+    run.record("finished", reason, **progress.run_facts())
+    rates = rates_in(result := result_of(run), "dev_")
+    scored = f", dev {describe_rates(rates)}" if rates else ""
+    note(
+        f"Finished after {progress.step:,} steps and {duration(progress.elapsed_seconds)}{scored}."
+    )
+    return result
+
+
+def result_of(run: Run) -> TrainResult:
+    state, has_model = run.state(), (run.model / HEADER).exists()
+    result = {
+        "state": state.get("state"),
+        "reason": state.get("reason"),
+        "step": state.get("step", 0),
+        "epochs_done": state.get("epochs_done", 0),
+        "elapsed_seconds": state.get("elapsed_seconds", 0),
+        "audio_seconds": state.get("audio_seconds", 0),
+        **(ModelHeader.read(run.model).dev_figures if has_model else {}),
+        "run": str(run.path),
+        "model": str(run.model) if has_model else None,
+    }
+    return cast(TrainResult, result)
+
+
+def finish_run(request: TrainRequest, result: TrainResult, *, has_trained: bool) -> TrainResult:
+    """After training, a fault that the user can fix is only a warning: the model is safe."""
+    run, settings = request.run, read_settings(request.run)
+    evaluation, rates = settings.evaluation, Rates()
+    lm = request.settings.evaluation.lm or (evaluation.lm if has_trained else None)
     try:
         if lm:
-            result = _with_lm(run, Path(lm), settings.model.name, asked.execution.device)
-        if lm and lm != wanted.lm:
-            changed = wanted.model_copy(update={"lm": lm})
+            rates = _tune_lm(run, Path(lm), settings.model.name, request.settings.execution.device)
+        if lm and lm != evaluation.lm:
+            changed = evaluation.model_copy(update={"lm": lm})
             write_settings(run, settings.model_copy(update={"evaluation": changed}))
     except (UserError, OSError) as error:
         if not has_trained:
             raise
         warn(f"The language model is not tuned. {message_for_user(error) or error}")
-    is_due = has_trained or lm or not run.report_file.exists()
-    if wanted.report and is_due and find_spec("matplotlib"):
+    is_outdated = has_trained or lm or not run.report_file.exists()
+    if evaluation.report and is_outdated and find_spec("matplotlib"):
+        from earsmith.release.report import write_report
+
         try:
-            note(f"The report is in {report(run.path)}")
+            note(f"The report is in {write_report(run)}")
         except (UserError, OSError) as error:
             warn(f"The report is not written. {message_for_user(error) or error}")
-    return result
+    with_lm = {f"dev_{name}_with_lm": rate for name, rate in rates.items()}
+    return cast(TrainResult, {**result, **with_lm})
 
 
-def _with_lm(run: Run, lm: Path, network: str | None, device: str) -> dict[str, Any]:
+def _tune_lm(run: Run, lm: Path, own_class: str | None, device: str) -> Rates:
+    """Returns the rates on dev with the tuned language model."""
     store = store_of_run(run)
     if not store or not len(store.split("dev")):
         note(f"There is no dev split to tune {lm.name} on, so it gets the default weights.")
         return {}
-    found = evaluate(run.path, store.path, split="dev", lm=lm, network=network, device=device)
-    note(f"With {lm.name}: dev WER {found['wer']:.1%}, CER {found['cer']:.1%}.")
-    return {"dev_wer_with_lm": found["wer"], "dev_cer_with_lm": found["cer"]}
+    source, options = ModelSource.find(run.path, own_class), DecodingOptions(lm)
+    rates = rates_in(
+        evaluate_model(source, store.path, split="dev", options=options, device=device)
+    )
+    note(f"With {lm.name}: dev {describe_rates(rates)}.")
+    return rates

@@ -1,42 +1,99 @@
-"""How long a run will take, from the pace of its first steps."""
+"""How long a run will take, from the throughput of its first steps."""
 
 import math
-from typing import Any
 
-from earsmith.console import duration, size
+from earsmith.console import duration, note, size
+from earsmith.launch.request import Forecast
 from earsmith.models.conformer_recipe import SIZES
 from earsmith.settings.run import Settings
+from earsmith.training.callbacks.base import StepEvent, TrainerCallback
+from earsmith.training.memory import peak_bytes
+from earsmith.training.plan_run import RunPlan
+from earsmith.training.schedule import Schedule
+from earsmith.training.step import Stepper
+from earsmith.training.stop_policy import StopPolicy
 
+# A forecast waits for this many steps, or if they are slow, for this long and at least a few.
+ENOUGH_STEPS, ENOUGH_SECONDS, LEAST_STEPS = 20, 30.0, 3
 HOPELESS_SECONDS, HOPELESS_JOBS = 21 * 86_400, 30
-# Evaluations and checkpoints, beside the steps.
+# The factor that evaluations and checkpoints add to the time of the steps.
 OVERHEAD = 1.04
 
 
-def forecast(
+class Forecaster(TrainerCallback):
+    """As a callback, it shows one forecast early in each job."""
+
+    def __init__(
+        self, plan: RunPlan, stepper: Stepper, schedule: Schedule, stop_policy: StopPolicy
+    ) -> None:
+        self._plan, self._stepper = plan, stepper
+        self._schedule, self._stop_policy = schedule, stop_policy
+        self._steps: list[StepEvent] = []
+        self._is_shown = False
+
+    def on_step(self, event: StepEvent) -> None:
+        if self._is_shown:
+            return
+        self.add(event)
+        if self.has_enough(0) or self._schedule.is_over or self._stop_policy.reason:
+            self._is_shown = True
+            forecast = self.forecast(1 - self._schedule.fraction)
+            note(describe_forecast(forecast, self._plan.settings.execution.time_limit))
+
+    def add(self, step: StepEvent) -> None:
+        self._steps.append(step)
+
+    def has_enough(self, least_seconds: float) -> bool:
+        seconds = sum(step.seconds for step in self._steps)
+        if seconds >= ENOUGH_SECONDS:
+            return len(self._steps) >= LEAST_STEPS
+        return len(self._steps) >= ENOUGH_STEPS and seconds >= least_seconds
+
+    def forecast(self, fraction_left: float) -> Forecast:
+        # The first steps fill caches and compile kernels, so they are left out.
+        settled, model = self._steps[len(self._steps) // 3 :], self._stepper.model
+        forecast = forecast_run(
+            self._plan.settings,
+            throughput=sum(s.audio_seconds for s in settled) / sum(s.seconds for s in settled),
+            epoch_audio_seconds=self._plan.corpus_scale * self._plan.train.seconds,
+            step_audio_seconds=sum(s.audio_seconds for s in self._steps) / len(self._steps),
+            parameters=model.parameter_count,
+            fraction_left=fraction_left,
+        )
+        states = self._stepper.optimizer.state.values()
+        saved = [*model.parameters(), *(value for state in states for value in state.values())]
+        forecast["checkpoint_bytes"] = sum(tensor.nbytes for tensor in saved if tensor is not None)
+        forecast["peak_memory_bytes"] = peak_bytes(model.device)
+        return forecast
+
+
+def forecast_run(
     settings: Settings,
-    pace: float,
+    *,
+    throughput: float,
     epoch_audio_seconds: float,
     step_audio_seconds: float,
     parameters: int,
     fraction_left: float = 1.0,
-) -> dict[str, Any]:
-    """`pace` is in audio seconds a second."""
+) -> Forecast:
+    """`throughput` is in audio seconds per second."""
     length, limit = settings.length, settings.execution.time_limit
-    epoch_seconds = OVERHEAD * epoch_audio_seconds / pace
+    epoch_seconds = OVERHEAD * epoch_audio_seconds / throughput
     epochs: float = length.epochs or 0
     if length.max_steps:
         epochs = length.max_steps * step_audio_seconds / epoch_audio_seconds
     seconds = length.budget or epochs * epoch_seconds
     left = seconds * fraction_left
     allowed = min(HOPELESS_SECONDS, HOPELESS_JOBS * (limit or math.inf))
-    slowness = left / max(allowed, 3600)  # Under an hour, nothing is hopeless.
+    # Above 1, the run is hopeless, and needs a model that is this many times as fast.
+    slowness = left / max(allowed, 3600)
     if length.budget:  # A budget is hopeless if it does not allow one epoch.
         slowness = epoch_seconds / length.budget
     elif limit and epoch_seconds > max(limit, 3600) and epochs * fraction_left > 1:
         slowness = max(slowness, epoch_seconds / limit)
     smaller = [name for name, one in SIZES.items() if one.parameters * slowness <= parameters]
     return {
-        "audio_seconds_a_second": pace,
+        "audio_seconds_a_second": throughput,
         "hours_an_epoch": epoch_seconds / 3600,
         "epochs": seconds / epoch_seconds,
         "hours": left / 3600,
@@ -46,22 +103,22 @@ def forecast(
     }
 
 
-def described(found: dict[str, Any], time_limit: float | None) -> str:
-    hours = found["hours_an_epoch"]
+def describe_forecast(forecast: Forecast, time_limit: float | None) -> str:
+    hours = forecast["hours_an_epoch"]
     text = (
         f"Forecast: {hours:.3g} hours an epoch ({duration(hours * 3600)}) at "
-        f"{found['audio_seconds_a_second']:,.1f} audio s/s; {found['epochs']:,.1f} epochs, "
-        f"{duration(found['hours'] * 3600)} to go"
+        f"{forecast['audio_seconds_a_second']:,.1f} audio s/s; {forecast['epochs']:,.1f} epochs, "
+        f"{duration(forecast['hours'] * 3600)} to go"
     )
     if time_limit:
-        text += f", in {found['jobs']:,} job(s) of {duration(time_limit)}"
+        text += f", in {forecast['jobs']:,} job(s) of {duration(time_limit)}"
     text += (
-        f". Peak memory {size(found['peak_memory_bytes'])} a process; "
-        f"a checkpoint takes {size(found['checkpoint_bytes'])}."
+        f". Peak memory {size(forecast['peak_memory_bytes'])} a process; "
+        f"a checkpoint takes {size(forecast['checkpoint_bytes'])}."
     )
-    if preset := found["preset_that_fits"]:
+    if preset := forecast["preset_that_fits"]:
         text += f"\nThat is hopeless on this hardware. --model {preset} should fit."
-    elif found["hopeless"]:
+    elif forecast["hopeless"]:
         text += (
             "\nThat is hopeless on this hardware, even for --model conformer-tiny. "
             "Use a GPU or more nodes, or a part of the corpus with --limit."

@@ -19,143 +19,155 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.families.model import SpeechModel
+from earsmith.families.recogniser import Audio
 from earsmith.features.augment import DRAWS_PER_CLIP
 from earsmith.features.waveform import disturbed
 from earsmith.machine.cores import usable_cores, usable_memory
 from earsmith.parallel.process_group import ProcessGroup
-from earsmith.planning.epoch import ALONE, Selection, plan_epoch
+from earsmith.planning.epoch import Examples, plan_epoch
 from earsmith.planning.randomness import Stream, seed_of, uniform
 from earsmith.planning.shares import share_of
-from earsmith.training.setup import Setup
-from earsmith.training.staging import stage_for
+from earsmith.training.plan_run import RunPlan
+from earsmith.training.staging import copier_for
 
-AHEAD_STEPS, AHEAD_CLIPS = 2, 48
+# The loader is at least this many steps ahead, and more if they hold fewer examples than this.
+AHEAD_STEPS, AHEAD_EXAMPLES = 2, 48
 LEAST_READERS = 8  # Even on fewer cores, because on a cluster's file system they mostly wait.
-# A corpus whose decoded audio fits this is decoded only once.
+# A corpus whose decoded audio fits both of these is decoded only once.
 CACHE_BYTES, CACHE_MEMORY_SHARE = 1_000_000_000, 0.1
 
 
-class Clip(NamedTuple):
-    audio: NDArray[np.float32]
-    tokens: list[int]
+class _Example(NamedTuple):
+    audio: Audio
+    target: list[int]
 
 
 class Position(NamedTuple):
     epoch: int
-    step: int
-    steps: int
-    """In this epoch."""
+    step_in_epoch: int
+    epoch_steps: int
 
 
-@dataclass(frozen=True)
-class Batch:
+@dataclass(frozen=True, kw_only=True)
+class LoadedStep:
     position: Position
-    whole: Selection
-    """The step's clips on all ranks."""
-    share: Selection
-    clips: list[Clip]
+    examples: Examples
+    """The whole step, over all ranks."""
+    share: Examples
+    """This rank's examples. `audio`, `targets` and `draws` have one entry for each."""
+    audio: list[Audio]
+    targets: list[list[int]]
     draws: NDArray[np.float32]
-    waited_seconds: float = 0.0
-    staged: Tensor | None = None
-    """The clips' audio, padded, if it is on the device already."""
+    """The random numbers that decide the augmentation."""
+    on_device: Tensor | None = None
+    """The audio, padded, if it has been copied to the device already."""
+    wait_seconds: float = 0.0
 
 
 class Loader:
     def __init__(
-        self, setup: Setup, group: ProcessGroup, epoch: int, index: int, *, resamples: bool
+        self, plan: RunPlan, model: SpeechModel, group: ProcessGroup, *, epoch: int, step: int
     ) -> None:
-        """`resamples` is for networks that do not change the speed themselves."""
-        self._setup, self._group, self._resamples = setup, group, resamples
-        self._steps = self._plan(epoch, index)
-        readers = max(LEAST_READERS, usable_cores() // group.place.local_size)
-        self._pool, self._stager = ThreadPoolExecutor(readers, "loader"), ThreadPoolExecutor(1)
-        self._stage = stage_for(group.device)
-        self._ahead: deque[tuple[int, Callable[[], Batch]]] = deque()
-        room = min(CACHE_BYTES, CACHE_MEMORY_SHARE * usable_memory() / group.place.local_size)
-        self._cache_share = 4 * int(setup.train.samples.sum()) / room
-        self._cache: dict[int, Clip] = {}
-        self._noises = setup.train.store.noises() if setup.settings.augment.noise else []
+        """It begins at this `step` of this `epoch`, both counted from 0."""
+        self._plan, self._model, self._group = plan, model, group
+        self._steps = self._planned_steps(epoch, step)
+        readers = max(LEAST_READERS, usable_cores() // group.info.local_size)
+        self._readers = ThreadPoolExecutor(readers, "loader")
+        self._copier, self._copy_thread = copier_for(group.device), ThreadPoolExecutor(1)
+        # For each coming step: its number of examples, and the call that waits for it.
+        self._ahead: deque[tuple[int, Callable[[], LoadedStep]]] = deque()
+        room = min(CACHE_BYTES, CACHE_MEMORY_SHARE * usable_memory() / group.info.local_size)
+        self._caches = 4 * int(plan.train.samples.sum()) * plan.corpus_scale <= room
+        self._cache: dict[int, _Example] = {}
+        self._noises = plan.train.store.noises() if plan.settings.augment.noise else []
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> LoadedStep:
         while len(self._ahead) <= AHEAD_STEPS or (
-            len(self._ahead) < AHEAD_CLIPS and sum(count for count, _ in self._ahead) < AHEAD_CLIPS
+            len(self._ahead) < AHEAD_EXAMPLES
+            and sum(examples for examples, _ in self._ahead) < AHEAD_EXAMPLES
         ):
-            position, whole = next(self._steps)
-            share = share_of(whole, self._group.rank, self._group.size)
-            columns = share.rows.tolist(), share.followers.tolist(), share.samples.tolist()
-            asked = list(map(self._ask, *columns))
-            gather = partial(self._gather, position, whole, share, asked)
-            later = self._stager.submit(gather).result if self._stage else gather
-            self._ahead.append((len(share), later))
+            position, examples = next(self._steps)
+            share = share_of(examples, self._group.rank, self._group.size)
+            pending = list(map(self._start_loading, share.rows, share.samples.tolist()))
+            collect = partial(self._collect, position, examples, share, pending)
+            wait = self._copy_thread.submit(collect).result if self._copier else collect
+            self._ahead.append((len(share), wait))
         started = time.perf_counter()
-        batch = self._ahead.popleft()[1]()
-        return replace(batch, waited_seconds=time.perf_counter() - started)
+        loaded = self._ahead.popleft()[1]()
+        return replace(loaded, wait_seconds=time.perf_counter() - started)
 
-    def as_in_later_epochs(self, scale: float) -> None:
-        """For a trial: fill the cache now, if a corpus `scale` times as large would be kept."""
-        if self._cache_share * scale <= 1:
-            for _ in self._pool.map(self._recorded, range(len(self._setup.train))):
+    def fill_cache(self) -> None:
+        """For a trial, which has to time the later epochs and not the first."""
+        if self._caches:
+            for _ in self._readers.map(self._clip, range(len(self._plan.train))):
                 self._group.watchdog.feed()
 
     def close(self) -> None:
-        for pool in (self._stager, self._pool):
+        for pool in (self._copy_thread, self._readers):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _gather(
-        self,
-        position: Position,
-        whole: Selection,
-        share: Selection,
-        asked: list[Clip | Future[Clip]],
-    ) -> Batch:
-        clips = [clip if isinstance(clip, Clip) else clip.result() for clip in asked]
-        keys = share.rows[:, None] * DRAWS_PER_CLIP + np.arange(DRAWS_PER_CLIP)
-        draws = uniform(seed_of(Stream.AUGMENT, self._setup.settings.seed, position.epoch), keys)
-        draws32, augment = draws.astype(np.float32), self._setup.settings.augment
-        if augment.shift_seconds or self._noises:
-            clips = [
-                Clip(disturbed(clip.audio, row, augment, self._noises), clip.tokens)
-                for clip, row in zip(clips, draws32, strict=True)
-            ]
-        staged = self._stage.copy([clip.audio for clip in clips]) if self._stage and clips else None
-        return Batch(position, whole, share, clips, draws32, staged=staged)
-
-    def _plan(self, first_epoch: int, first_index: int) -> Iterator[tuple[Position, Selection]]:
-        settings, samples = self._setup.settings, self._setup.train.samples
-        join = np.where(self._setup.joinable, settings.augment.join, 0.0)
+    def _planned_steps(
+        self, first_epoch: int, first_step: int
+    ) -> Iterator[tuple[Position, Examples]]:
+        settings, samples = self._plan.settings, self._plan.train.samples
+        chance = np.where(self._plan.joinable, settings.augment.join, 0.0)
+        join = partial(self._model.join_clips, chance=chance)
         for epoch in count(first_epoch):
-            plan = plan_epoch(
+            steps = plan_epoch(
                 samples, settings.batch.seconds, settings.augment.speed, settings.seed, epoch, join
             )
-            for index in range(first_index if epoch == first_epoch else 0, len(plan)):
-                yield Position(epoch, index, len(plan)), plan.step(index)
+            for index in range(first_step if epoch == first_epoch else 0, len(steps)):
+                yield Position(epoch, index, len(steps)), steps.step(index)
 
-    def _ask(self, row: int, follower: int, samples: int) -> Clip | Future[Clip]:
-        if (
-            row in self._cache
-            and (follower == ALONE or follower in self._cache)
-            and not self._resamples
-        ):
-            return self._load(row, follower, samples)
-        return self._pool.submit(self._load, row, follower, samples)
+    def _start_loading(self, rows: list[int], samples: int) -> _Example | Future[_Example]:
+        """A thread would cost more than an example that needs no decoding and no resampling."""
+        if self._model.perturbs_speed and all(row in self._cache for row in rows):
+            return self._example(rows, samples)
+        return self._readers.submit(self._example, rows, samples)
 
-    def _load(self, row: int, follower: int, samples: int) -> Clip:
-        clip = self._recorded(row)
-        if follower != ALONE:
-            more = self._recorded(follower)
-            tokens = self._setup.vocabulary.joined(clip.tokens, more.tokens)
-            clip = Clip(np.concatenate([clip.audio, more.audio]), tokens)
-        if not self._resamples or samples == len(clip.audio):
-            return clip
-        audio = soxr.resample(
-            clip.audio, SAMPLE_RATE * len(clip.audio) / samples, SAMPLE_RATE, "LQ"
+    def _collect(
+        self,
+        position: Position,
+        examples: Examples,
+        share: Examples,
+        pending: list[_Example | Future[_Example]],
+    ) -> LoadedStep:
+        settings = self._plan.settings
+        loaded = [one if isinstance(one, _Example) else one.result() for one in pending]
+        keys = share.first_rows[:, None] * DRAWS_PER_CLIP + np.arange(DRAWS_PER_CLIP)
+        seed = seed_of(Stream.AUGMENT, settings.seed, position.epoch)
+        draws, audio = uniform(seed, keys).astype(np.float32), [one.audio for one in loaded]
+        if settings.augment.shift_seconds or self._noises:
+            audio = [
+                disturbed(clip, row, settings.augment, self._noises)
+                for clip, row in zip(audio, draws, strict=True)
+            ]
+        return LoadedStep(
+            position=position,
+            examples=examples,
+            share=share,
+            audio=audio,
+            targets=[one.target for one in loaded],
+            draws=draws,
+            on_device=self._copier.copy(audio) if self._copier and audio else None,
         )
-        return clip._replace(audio=np.pad(audio[:samples], (0, max(samples - len(audio), 0))))
 
-    def _recorded(self, row: int) -> Clip:
+    def _example(self, rows: list[int], samples: int) -> _Example:
+        """The clips joined, and resampled to `samples` unless the model changes speeds itself."""
+        clips = list(map(self._clip, rows))
+        audio, target = clips[0]
+        if len(clips) > 1:
+            audio = np.concatenate([clip.audio for clip in clips])
+            target = self._model.join_targets([clip.target for clip in clips])
+        if not self._model.perturbs_speed and samples != len(audio):
+            audio = soxr.resample(audio, SAMPLE_RATE * len(audio) / samples, SAMPLE_RATE, "LQ")
+            audio = np.pad(audio[:samples], (0, max(samples - len(audio), 0)))
+        return _Example(audio, target)
+
+    def _clip(self, row: int) -> _Example:
         if (clip := self._cache.get(row)) is None:
-            train = self._setup.train
-            clip = Clip(train.audio(row), self._setup.vocabulary.encode(train.cell("text", row)))
-            if self._cache_share <= 1:
+            clip = _Example(self._plan.train.audio(row), self._plan.encoded_target(row))
+            if self._caches:
                 self._cache[row] = clip
         return clip

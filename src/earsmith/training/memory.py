@@ -2,7 +2,6 @@
 
 import resource
 import sys
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,15 +10,15 @@ from torch import Tensor
 from earsmith.features.augment import DRAWS_PER_CLIP
 from earsmith.machine.cores import usable_memory
 from earsmith.parallel.process_group import ProcessGroup
-from earsmith.planning.epoch import ALONE, Selection, perturbed
-from earsmith.training.loader import Batch, Clip, Position
+from earsmith.planning.epoch import Examples, perturbed
+from earsmith.training.loader import LoadedStep, Position
+from earsmith.training.plan_run import RunPlan
 from earsmith.training.progress import Progress
-from earsmith.training.setup import Setup
 from earsmith.training.step import Stepper
 
-# On a CPU, more at once only falls out of the caches.
+# On a CPU, a larger micro-batch only pushes its activations out of the caches.
 CPU_MICRO_SECONDS = 64.0
-# Unless the weights do not fit the caches either: then each pass over them should do more.
+# Weights of this size do not fit the caches anyway, so each pass over them should do more work.
 LARGE_WEIGHT_BYTES, LARGE_MICRO_SECONDS = 100_000_000, 200.0
 # Linux kills a process that takes too much, and raises no error to catch. So on a CPU the
 # activations are counted, and get this share of what the weights and their state leave.
@@ -27,27 +26,31 @@ CPU_ACTIVATION_SHARE = 0.4
 
 
 def fit_micro_batch(
-    stepper: Stepper, setup: Setup, group: ProcessGroup, progress: Progress
+    stepper: Stepper, plan: RunPlan, group: ProcessGroup, progress: Progress
 ) -> None:
-    settings, on_cpu = setup.settings, group.device.type == "cpu"
-    longest = _worst_batch(setup, stepper, 1).whole.seconds
-    asked = settings.execution.micro_batch_seconds
-    share = 1.1 * settings.batch.seconds / group.size + longest
-    weight_bytes = sum(parameter.nbytes for parameter in stepper.network.parameters())
-    most = LARGE_MICRO_SECONDS if weight_bytes > LARGE_WEIGHT_BYTES else CPU_MICRO_SECONDS
-    stepper.micro_seconds = asked or (min(share, most) if on_cpu else share)
-    progress = replace(progress)
-    if on_cpu and not asked:
-        room = usable_memory() / group.place.local_size - 4 * weight_bytes
-        held = _activation_bytes(stepper, _worst_batch(setup, stepper, 1), progress)
-        fitting = max(int(CPU_ACTIVATION_SHARE * room / max(held, 1)), 1)
-        stepper.micro_seconds = min(stepper.micro_seconds, fitting * longest * 1.001)
-    count = int(min(stepper.micro_seconds, share) / longest)
-    if count > 1 or not on_cpu or asked:
+    """Set `stepper.micro_batch_seconds`."""
+    on_cpu, requested = group.device.type == "cpu", plan.settings.execution.micro_batch_seconds
+    longest = _worst_step(plan, stepper, 1)
+    longest_seconds = longest.examples.seconds
+    share_seconds = 1.1 * plan.settings.batch.seconds / group.size + longest_seconds
+    weight_bytes = sum(parameter.nbytes for parameter in stepper.model.parameters())
+    cpu_seconds = LARGE_MICRO_SECONDS if weight_bytes > LARGE_WEIGHT_BYTES else CPU_MICRO_SECONDS
+    stepper.micro_batch_seconds = requested or (
+        min(share_seconds, cpu_seconds) if on_cpu else share_seconds
+    )
+    if on_cpu and not requested:
+        room = usable_memory() / group.info.local_size - 4 * weight_bytes
+        per_example = _activation_bytes(stepper, longest, progress)
+        fitting = max(int(CPU_ACTIVATION_SHARE * room / max(per_example, 1)), 1)
+        stepper.micro_batch_seconds = min(
+            stepper.micro_batch_seconds, fitting * longest_seconds * 1.001
+        )
+    count = int(min(stepper.micro_batch_seconds, share_seconds) / longest_seconds)
+    if count > 1 or not on_cpu or requested:
         # The optimiser's state does not exist before its first step, so room is held for it.
         missing = 0 if on_cpu or stepper.optimizer.state else 2 * weight_bytes
         reserve = torch.empty(missing, dtype=torch.uint8, device=group.device)
-        stepper.accumulate(_worst_batch(setup, stepper, max(count, 1)), progress)
+        stepper.accumulate(_worst_step(plan, stepper, max(count, 1)), progress)
         del reserve
     stepper.discard()
 
@@ -55,34 +58,44 @@ def fit_micro_batch(
 def peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _worst_step(plan: RunPlan, stepper: Stepper, count: int) -> LoadedStep:
+    """The longest clip at the slowest speed, `count` times. Noise stands in for its audio."""
+    row, speed = int(plan.train.samples.argmax()), 1 - plan.settings.augment.speed
+    recorded = plan.train.samples[[row] * count]
+    examples = Examples(
+        epoch_rows=np.full(count, row),
+        starts=np.arange(count),
+        counts=np.ones(count, np.int64),
+        speeds=np.full(count, speed),
+        samples=perturbed(recorded, speed),
+    )
+    length = (recorded if stepper.model.perturbs_speed else examples.samples)[0]
+    noise = np.random.default_rng(0).standard_normal(length, np.float32) / 10
+    return LoadedStep(
+        position=Position(0, 0, 1),
+        examples=examples,
+        share=examples,
+        audio=[noise] * count,
+        targets=[plan.encoded_target(row)] * count,
+        draws=np.full((count, DRAWS_PER_CLIP), 0.5, np.float32),
     )
 
 
-def _worst_batch(setup: Setup, stepper: Stepper, count: int) -> Batch:
-    """The longest clip at the slowest speed, `count` times. Noise stands in for its audio."""
-    row, speed = int(setup.train.samples.argmax()), 1 - setup.settings.augment.speed
-    recorded = setup.train.samples[[row] * count]
-    rows, alone = np.full(count, row), np.full(count, ALONE)
-    clips = Selection(rows, np.full(count, speed), perturbed(recorded, speed), alone)
-    length = (recorded if stepper.network.perturbs_speed else clips.samples)[0]
-    noise = np.random.default_rng(0).standard_normal(length, np.float32) / 10
-    clip = Clip(noise, setup.vocabulary.encode(setup.train.cell("text", row)))
-    draws = np.full((count, DRAWS_PER_CLIP), 0.5, np.float32)
-    return Batch(Position(0, 0, 1), clips, clips, [clip] * count, draws)
-
-
-def _activation_bytes(stepper: Stepper, batch: Batch, progress: Progress) -> int:
-    weights = {parameter.data_ptr() for parameter in stepper.network.parameters()}
-    held: dict[int, int] = {}
+def _activation_bytes(stepper: Stepper, loaded: LoadedStep, progress: Progress) -> int:
+    """The bytes that autograd keeps for the backward pass."""
+    weights = {parameter.data_ptr() for parameter in stepper.model.parameters()}
+    kept: dict[int, int] = {}
 
     def count(tensor: Tensor) -> Tensor:
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in weights:
-            held[storage.data_ptr()] = storage.nbytes()
+            kept[storage.data_ptr()] = storage.nbytes()
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-        stepper.accumulate(batch, progress)
-    return sum(held.values())
+        stepper.accumulate(loaded, progress)
+    return sum(kept.values())

@@ -11,7 +11,7 @@ from earsmith.settings.recipe import OptimizerSettings
 
 
 class NovoGrad(Optimizer):
-    """Ginsburg et al. 2019: Adam with one second moment a tensor, and decay inside the momentum."""
+    """Ginsburg et al. 2019: Adam with one second moment per tensor, and decay in the momentum."""
 
     def __init__(self, groups: Iterable[Any], lr: float, betas: tuple[float, float]) -> None:
         super().__init__(groups, {"lr": lr, "betas": betas, "weight_decay": 0.0, "eps": 1e-8})
@@ -34,7 +34,7 @@ class NovoGrad(Optimizer):
 
 
 def build_optimizer(network: nn.Module, settings: OptimizerSettings) -> Optimizer:
-    """Over frozen parameters too. They get state only once they get a gradient."""
+    """Frozen parameters are included. They get state only once they get a gradient."""
     parameters, rate = list(network.parameters()), settings.learning_rate
     groups = [
         {"params": [p for p in parameters if p.dim() > 1], "weight_decay": settings.weight_decay},
@@ -47,7 +47,7 @@ def build_optimizer(network: nn.Module, settings: OptimizerSettings) -> Optimize
     return torch.optim.AdamW(groups, rate, settings.betas, fused=True)
 
 
-def state_of(optimizer: Optimizer, network: nn.Module) -> dict[str, Tensor]:
+def optimizer_state(optimizer: Optimizer, network: nn.Module) -> dict[str, Tensor]:
     return {
         f"{name}/{key}": value
         for name, parameter in network.named_parameters()
@@ -56,12 +56,14 @@ def state_of(optimizer: Optimizer, network: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def load_state(optimizer: Optimizer, network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+def load_optimizer_state(
+    optimizer: Optimizer, network: nn.Module, tensors: Mapping[str, Tensor]
+) -> None:
     parameters = dict(network.named_parameters())
     for full_name, value in tensors.items():
         name, _, key = full_name.rpartition("/")
         parameter = parameters[name]
         # A fused optimiser takes its state to be laid out in memory as the parameter is.
         like = parameter if value.shape == parameter.shape else value
-        own = torch.empty_like(like, dtype=value.dtype, device=parameter.device)
-        optimizer.state[parameter][key] = own.copy_(value)
+        state = torch.empty_like(like, dtype=value.dtype, device=parameter.device)
+        optimizer.state[parameter][key] = state.copy_(value)

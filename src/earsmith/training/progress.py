@@ -1,11 +1,23 @@
 """How far a run has come. A checkpoint holds this, the weights and the optimiser, and no more."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
+
+from earsmith.runs.folder import RunFacts
+from earsmith.runs.model import DevFigures
+
+
+class DevScore(TypedDict):
+    step: int
+    error: float
+    loss: float | None
+    figures: DevFigures
 
 
 @dataclass
 class Progress:
+    """The names are keys of the checkpoint format. A new field needs a default."""
+
     step: int = 0
     epoch: int = 0
     step_in_epoch: int = 0
@@ -14,8 +26,9 @@ class Progress:
     """Over all jobs, as the ranks agreed on it."""
     audio_seconds: float = 0.0
     metrics_bytes: int = 0
+    """The length of metrics.jsonl at the checkpoint. A resume drops the lines after it."""
 
-    length: dict[str, Any] = field(default_factory=dict)
+    length: dict[str, float | None] = field(default_factory=dict)
     """The [length] table that the schedule was laid out for."""
     stage_start: float = 0.0
     """Where the schedule began anew when the run was extended, in the unit of `length`."""
@@ -25,15 +38,27 @@ class Progress:
     """After early stopping: the steps at which a last, short decay begins and ends."""
 
     loss_scale: float = 2.0**14
-    """For fp16 only, with the count of steps since it last overflowed."""
+    """Used only in fp16."""
     sound_steps: int = 0
+    """Steps since the loss scale last overflowed."""
     skipped_in_a_row: int = 0
     blank_in_a_row: int = 0
 
     evaluated_step: int = 0
-    best: list[dict[str, Any]] = field(default_factory=list)
-    """The best evaluations, best first: step, error, loss and the figures to show."""
+    best: list[DevScore] = field(default_factory=list)
+    """The best evaluations, best first."""
     since_better: int = 0
+    """Evaluations since dev last improved."""
     dev_losses: list[float] = field(default_factory=list)
-    """The last few."""
+    """Those of the last few evaluations."""
     lowest_dev_loss: float | None = None
+
+    def run_facts(self) -> RunFacts:
+        """The part that `state.json` repeats."""
+        return {
+            "step": self.step,
+            "epochs_done": self.epochs_done,
+            "elapsed_seconds": self.elapsed_seconds,
+            "audio_seconds": self.audio_seconds,
+            "decay_step": self.decay_step,
+        }

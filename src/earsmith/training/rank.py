@@ -1,36 +1,33 @@
-"""The program that `train --procs` starts for each rank."""
+"""The program that runs in each child process of `launch.local`."""
 
 from earsmith.errors import message_for_user
-from earsmith.launch.local import RankExit, join_launcher
+from earsmith.launch.local import Launcher, RankExit
 from earsmith.launch.stops import stop_requests
 
 
 def main() -> None:
-    request, place, leave = join_launcher()
+    launcher = Launcher()
     with stop_requests() as stops:
+        # PyTorch takes seconds to import, and a signal in that time must already mean a pause.
         from earsmith.parallel.process_group import PeerLostError
-        from earsmith.training.finishing import finish
-        from earsmith.training.job import crash_report, run_job
-        from earsmith.training.opening import Request
+        from earsmith.training.job import crash_report
+        from earsmith.training.run_job import run_job
 
         try:
             result = run_job(
-                Request(**request),
-                place,
+                launcher.request,
+                launcher.rank,
                 stops,
-                lambda why: leave(RankExit("crashed", why)),
-                finish,
+                on_hang=lambda message: launcher.exit(RankExit("crashed", message)),
+                on_event=launcher.on_event,
             )
-            leave(RankExit("done", result=result))
+            launcher.exit(RankExit("done", result=result))
         except PeerLostError as error:
-            leave(RankExit("abandoned", str(error)))
+            launcher.exit(RankExit("abandoned", str(error)))
         except Exception as error:
-            message = message_for_user(error)
-            leave(
-                RankExit("refused", message)
-                if message
-                else RankExit("crashed", crash_report(place, error))
-            )
+            if message := message_for_user(error):
+                launcher.exit(RankExit("refused", message))
+            launcher.exit(RankExit("crashed", crash_report(launcher.rank.rank, error)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The learning rate warms up, holds, then decays; and when a run is over."""
+"""The learning rate, which warms up, holds and decays, and the end of a run."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,8 @@ class Schedule:
     settings: Settings
     progress: Progress
 
-    def lay_out(self) -> None:
-        """Adapt to a changed length. A run that had begun to decay goes back to the held rate."""
+    def adapt_to_length(self) -> None:
+        """If the length has changed, a run that had begun to decay goes back to the held rate."""
         progress, length = self.progress, self.settings.length.model_dump()
         if progress.length and progress.length != length:
             progress.cool_down, progress.since_better = None, 0
@@ -40,16 +40,16 @@ class Schedule:
 
     def next_rate(self) -> float:
         progress, settings = self.progress, self.settings
-        warmth = (progress.step + 1) / max(settings.schedule.warmup_steps, 1)
+        warmup = (progress.step + 1) / max(settings.schedule.warmup_steps, 1)
         if settings.length.budget:
-            warmth = max(warmth, self.fraction / BUDGET_WARMUP_SHARE)
+            warmup = max(warmup, self.fraction / BUDGET_WARMUP_SHARE)
         factor = self._decay_factor()
         if progress.cool_down:
             first, last = progress.cool_down
             factor *= (last - progress.step) / (last - first + 1)
         if factor < 1 and progress.decay_step is None:
             progress.decay_step = progress.step + 1
-        return settings.optimizer.learning_rate * min(warmth, 1) * max(factor, FINAL_FACTOR)
+        return settings.optimizer.learning_rate * min(warmup, 1) * max(factor, FINAL_FACTOR)
 
     def stop_early(self) -> None:
         """Weights from a held rate are noisy, so a short decay comes first."""
@@ -63,6 +63,7 @@ class Schedule:
 
 
 def _position(progress: Progress, length: LengthSettings) -> tuple[float, float]:
+    """How much is done, and how much there is in all, in the unit that the length is given in."""
     if length.budget:
         return progress.elapsed_seconds, length.budget
     if length.max_steps:

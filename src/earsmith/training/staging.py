@@ -7,11 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from earsmith.families.model import pad_clips
 from earsmith.features.masks import bounded
-from earsmith.models.saved import padded
 
 
-class Stage:
+class DeviceCopier:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
@@ -20,15 +20,15 @@ class Stage:
         """(clips, samples) on the device. Only the calling thread waits, on a stream of its own."""
         width = bounded(max(map(len, clips)), self._device)
         if self._stream is None:
-            return padded(clips, self._device, width)
+            return pad_clips(clips, self._device, width)
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            audio = padded(clips, self._device, width)
+            audio = pad_clips(clips, self._device, width)
         self._stream.synchronize()
-        # Or the allocator could hand its memory to the next copy while a step still reads it.
+        # Without this, the allocator could reuse its memory while a step still reads it.
         audio.record_stream(torch.cuda.default_stream(self._device))
         return audio
 
 
-def stage_for(device: torch.device) -> Stage | None:
+def copier_for(device: torch.device) -> DeviceCopier | None:
     """A CPU has nothing to copy, and no core to spare for doing so ahead."""
-    return None if device.type == "cpu" else Stage(device)
+    return None if device.type == "cpu" else DeviceCopier(device)

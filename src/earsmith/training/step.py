@@ -1,4 +1,4 @@
-"""One step: accumulate over micro-batches, agree once, update."""
+"""One step: accumulate gradients over micro-batches, sum them over the ranks, and update."""
 
 import math
 from dataclasses import dataclass
@@ -7,115 +7,126 @@ from itertools import chain
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import warn
 from earsmith.errors import UserError
+from earsmith.families.model import Batch, SpeechModel, pad_clips
 from earsmith.features.augment import Augmentation
-from earsmith.features.masks import bounded, valid_mask
-from earsmith.models.cpu_kernels.ctc import ctc_losses
-from earsmith.models.interface import Network
-from earsmith.models.saved import padded
+from earsmith.features.masks import bounded
 from earsmith.parallel.gradients import GradientBuffer
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.randomness import Stream, seed_of
 from earsmith.planning.shares import micro_batches
-from earsmith.text.vocabulary import BLANK
-from earsmith.training.loader import Batch
+from earsmith.training.loader import LoadedStep
 from earsmith.training.optimizers import build_optimizer
+from earsmith.training.plan_run import RunPlan
 from earsmith.training.progress import Progress
-from earsmith.training.setup import Setup
+from earsmith.training.stop_policy import VOTES
 
-_LOSS, _TOKENS, _EMITTED, _VOTES = 0, 1, 2, 3
+# The buffer's scalars are the loss, its weight, the model's figures, and last the votes.
+_LOSS, _WEIGHT, _FIGURES = 0, 1, 2
 _SCALE_GROWTH_STEPS = 1_000
 
 
-@dataclass(frozen=True)
-class Outcome:
+@dataclass(frozen=True, kw_only=True)
+class StepResult:
     """The same on every rank."""
 
     loss: float
-    """A token, or for a classifier a clip."""
+    """Mean loss per target token."""
+    figures: dict[str, float]
     gradient_norm: float
-    is_blank: bool
-    overflowed: bool
-    """Skipped only because the fp16 loss scale was too high."""
-    culprits: list[str]
-    """The clips of a step that was skipped as non-finite."""
+    skipped: str | None
+    """Why the weights were not updated, if they were not."""
+    non_finite_clips: list[str]
     votes: list[float]
 
 
 class Stepper:
     def __init__(
-        self,
-        network: Network,
-        setup: Setup,
-        group: ProcessGroup,
-        precision: torch.dtype,
-        votes: int,
+        self, model: SpeechModel, plan: RunPlan, group: ProcessGroup, precision: torch.dtype
     ) -> None:
-        self.network, self.precision = network, precision
-        self.optimizer = build_optimizer(network, setup.settings.optimizer)
-        self.micro_seconds = math.inf
-        self._setup, self._group, self._numbers = setup, group, _VOTES + votes
-        self._parameters = list(network.parameters())
-        self._tally: GradientBuffer | None = None
-        self._losses: list[Tensor] = []
+        self.model = model
+        self.optimizer = build_optimizer(model.saved_module, plan.settings.optimizer)
+        self.micro_batch_seconds = math.inf
+        """The most padded audio in one forward pass."""
+        self._plan, self._group, self._precision = plan, group, precision
+        self._parameters = list(model.saved_module.parameters())
+        self._buffer: GradientBuffer | None = None
+        self._example_losses: list[Tensor] = []
 
-    def accumulate(self, batch: Batch, progress: Progress) -> None:
+    def accumulate(self, loaded: LoadedStep, progress: Progress) -> None:
         """This rank's gradients. Running out of memory splits the micro-batch and begins again."""
         step = progress.step + 1
-        if not self.network.training:
-            self.network.train()
-        self.network.at_step(step)
-        if self._tally is None or not self._tally.covers(self._parameters):
-            self._tally = GradientBuffer(self.network, self._numbers, self._group.device)
-        scale = self._scale(progress) / batch.whole.seconds
-        while failed := self._try(batch, step, scale, self._tally):
-            self._shrink(batch, failed)
-        self._tally.note_statistics(batch.share.seconds / batch.whole.seconds)
+        if not self.model.saved_module.training:
+            self.model.train()
+        self.model.at_step(step)
+        if self._buffer is None or not self._buffer.covers(self._parameters):
+            scalars = _FIGURES + len(self.model.figure_names) + VOTES
+            self._buffer = GradientBuffer(self.model.saved_module, scalars, self._group.device)
+        # The step's weight is known only once the ranks have summed it. Until then its seconds
+        # stand in, to keep the gradients within the range of fp16.
+        scale = self._loss_scale(progress) / loaded.examples.seconds
+        while too_large := self._try_micro_batches(loaded, step, scale, self._buffer):
+            self._shrink_micro_batch(loaded, too_large)
+        self._buffer.record_statistics(loaded.share.seconds / loaded.examples.seconds)
 
     def discard(self) -> None:
-        if self._tally:
-            self._tally.clear()
-        self._tally = None
+        """Forget what has been accumulated."""
+        if self._buffer:
+            self._buffer.clear()
+        self._buffer = None
 
-    def update(self, batch: Batch, progress: Progress, rate: float, votes: list[float]) -> Outcome:
+    def update(
+        self, loaded: LoadedStep, progress: Progress, learning_rate: float, votes: list[float]
+    ) -> StepResult:
         """Sum the gradients and the `votes` over the ranks, and step unless they are not finite."""
-        tally = self._tally
-        assert tally is not None
-        tally.numbers[_VOTES:].copy_(torch.tensor(votes), non_blocking=True)
-        self._group.sum_gradients_(tally.flat)
-        unscale = batch.whole.seconds / self._scale(progress) / tally.numbers[_TOKENS]
-        norm = torch.dot(tally.gradients, tally.gradients).sqrt() * unscale
-        # The step's one wait for the device.
-        *numbers, length, factor = torch.cat([tally.numbers, norm[None], unscale[None]]).tolist()
-        loss = numbers[_LOSS] / numbers[_TOKENS]
-        is_sound = math.isfinite(loss) and math.isfinite(length)
-        overflowed = not is_sound and math.isfinite(loss) and self._scale(progress) > 1
-        if is_sound:
-            most = self._setup.settings.optimizer.clip_norm
-            tally.gradients.mul_(factor * (most / length if 0 < most < length else 1))
-            for parameters in self.optimizer.param_groups:
-                parameters["lr"] = rate
-            self.optimizer.step()
-            tally.keep_statistics()
-        self._adapt_scale(progress, overflowed)
-        culprits = [] if is_sound or overflowed else self._culprits(batch)
-        is_blank = numbers[_EMITTED] < 0.02 * numbers[_TOKENS]
-        return Outcome(loss, length, is_blank, overflowed, culprits, numbers[_VOTES:])
-
-    def _try(self, batch: Batch, step: int, scale: float, tally: GradientBuffer) -> slice | None:
-        """Returns the micro-batch that ran out of memory, if one did."""
-        tally.clear()
-        self._losses = []
-        for number, part in enumerate(micro_batches(batch.share.samples, self.micro_seconds)):
-            self._seed(
-                seed_of(Stream.DROPOUT, self._setup.settings.seed, step, self._group.rank, number)
+        buffer = self._buffer
+        assert buffer is not None
+        buffer.scalars[-VOTES:].copy_(torch.tensor(votes), non_blocking=True)
+        self._group.sum_gradients_(buffer.flat)
+        unscale = loaded.examples.seconds / self._loss_scale(progress) / buffer.scalars[_WEIGHT]
+        norm = torch.dot(buffer.gradients, buffer.gradients).sqrt() * unscale
+        # This is the step's one wait for the device.
+        *sums, gradient_norm, factor = torch.cat(
+            [buffer.scalars, norm[None], unscale[None]]
+        ).tolist()
+        loss = sums[_LOSS] / sums[_WEIGHT]
+        is_finite = math.isfinite(loss) and math.isfinite(gradient_norm)
+        overflowed = not is_finite and math.isfinite(loss) and self._loss_scale(progress) > 1
+        if is_finite:
+            limit = self._plan.settings.optimizer.clip_norm
+            buffer.gradients.mul_(
+                factor * (limit / gradient_norm if 0 < limit < gradient_norm else 1)
             )
+            for parameters in self.optimizer.param_groups:
+                parameters["lr"] = learning_rate
+            self.optimizer.step()
+            buffer.apply_statistics()
+        self._adapt_loss_scale(progress, overflowed)
+        figures = zip(self.model.figure_names, sums[_FIGURES:-VOTES], strict=True)
+        return StepResult(
+            loss=loss,
+            figures={name: total / sums[_WEIGHT] for name, total in figures},
+            gradient_norm=gradient_norm,
+            skipped=None if is_finite else "fp16 overflow" if overflowed else "non-finite",
+            non_finite_clips=[] if is_finite or overflowed else self._non_finite_clips(loaded),
+            votes=sums[-VOTES:],
+        )
+
+    def _try_micro_batches(
+        self, loaded: LoadedStep, step: int, scale: float, buffer: GradientBuffer
+    ) -> slice | None:
+        """Returns the micro-batch that ran out of memory, if one did."""
+        buffer.clear()
+        self._example_losses = []
+        for number, part in enumerate(
+            micro_batches(loaded.share.samples, self.micro_batch_seconds)
+        ):
+            self._seed_dropout(step, number)
             try:
-                self._backward(batch, part, step, scale, tally)
+                self._forward_backward(self._batch(loaded, part, step), scale, buffer)
             except (RuntimeError, MemoryError) as error:
                 if not _is_out_of_memory(error):
                     raise
@@ -123,102 +134,90 @@ class Stepper:
             self._group.watchdog.feed()
         return None
 
-    def _backward(
-        self, batch: Batch, part: slice, step: int, scale: float, tally: GradientBuffer
-    ) -> None:
-        device, settings, network = self._group.device, self._setup.settings, self.network
-        clips, share = batch.clips[part], batch.share[part]
-        samples = torch.from_numpy(np.maximum(share.samples, network.least_samples))
-        augmentation = Augmentation(
-            settings.augment,
-            torch.from_numpy(share.speeds).float().to(device, non_blocking=True),
-            torch.from_numpy(batch.draws[part]).to(device, non_blocking=True),
-            seed_of(Stream.LAYERDROP, settings.seed, step),
-        )
-        width = bounded(max(network.least_samples, *(len(clip.audio) for clip in clips)), device)
-        if batch.staged is not None and width <= batch.staged.shape[1]:
-            audio = batch.staged[part, :width]
+    def _batch(self, loaded: LoadedStep, part: slice, step: int) -> Batch:
+        device, settings, least = self._group.device, self._plan.settings, self.model.least_samples
+        clips, examples = loaded.audio[part], loaded.share[part]
+        width = bounded(max(least, *map(len, clips)), device)
+        if loaded.on_device is not None and width <= loaded.on_device.shape[1]:
+            audio = loaded.on_device[part, :width]
         else:
-            audio = padded([clip.audio for clip in clips], device, width)
-        with torch.autocast(device.type, self.precision, self.precision != torch.float32):
-            outputs = network.weighted_logits(audio, samples, augmentation)
-        frames, tokens = network.frames(samples), [clip.tokens for clip in clips]
-        is_ctc = self._setup.vocabulary.kind != "labels"
-        losses = [clip_losses(logits, frames, tokens, is_ctc) for _, logits in outputs]
-        total = torch.stack([w * loss.sum() for (w, _), loss in zip(outputs, losses, strict=True)])
-        if total.requires_grad:  # Layerdrop can skip all that is not frozen.
-            (total.sum() * scale).backward()
-        with torch.no_grad():
-            logits = outputs[0][1]
-            emitted = (logits.amax(2) > logits[..., BLANK]) | (not is_ctc)
-            tally.numbers[_EMITTED] += (emitted & valid_mask(frames, logits.shape[1], device)).sum()
-            tally.numbers[_LOSS] += losses[0].sum()
-            tally.numbers[_TOKENS] += sum(map(len, tokens))
-        self._losses.append(losses[0].detach())
+            audio = pad_clips(clips, device, width)
+        return Batch(
+            audio=audio,
+            samples=torch.from_numpy(np.maximum(examples.samples, least)),
+            targets=loaded.targets[part],
+            augmentation=Augmentation(
+                settings.augment,
+                torch.from_numpy(examples.speeds).float().to(device, non_blocking=True),
+                torch.from_numpy(loaded.draws[part]).to(device, non_blocking=True),
+                seed_of(Stream.LAYERDROP, settings.seed, step),
+            ),
+        )
 
-    def _shrink(self, batch: Batch, failed: slice) -> None:
-        samples = batch.share.samples[failed]
-        seconds = int(samples[0]) / SAMPLE_RATE
-        if len(samples) == 1:
-            name = self._setup.train.name(int(batch.share.rows[failed][0]))
+    def _forward_backward(self, batch: Batch, scale: float, buffer: GradientBuffer) -> None:
+        device, precision = self._group.device, self._precision
+        with torch.autocast(device.type, precision, precision != torch.float32):
+            loss = self.model.loss(batch)
+        objective = loss.per_example.sum() if loss.objective is None else loss.objective
+        if objective.requires_grad:  # Layerdrop can skip all that is not frozen.
+            (objective * scale).backward()
+        with torch.no_grad():
+            buffer.scalars[_LOSS] += loss.per_example.sum()
+            buffer.scalars[_WEIGHT] += loss.weight
+            for index, name in enumerate(self.model.figure_names, _FIGURES):
+                buffer.scalars[index] += loss.figures[name]
+        self._example_losses.append(loss.per_example.detach())
+
+    def _shrink_micro_batch(self, loaded: LoadedStep, too_large: slice) -> None:
+        examples = loaded.share[too_large]
+        seconds = int(examples.samples[0]) / SAMPLE_RATE
+        if len(examples) == 1:
+            name = self._plan.train.name(int(examples.first_rows[0]))
             raise UserError(
                 f"The device runs out of memory on one clip alone, {name} ({seconds:.0f} s). Use "
                 "a device with more memory; or start a run with a smaller model, a lower "
                 "batch.max_clip_seconds, or model.gradient_checkpointing=true."
             )
-        self.micro_seconds = seconds * max(len(samples) // 2, 1) * 1.001
+        self.micro_batch_seconds = seconds * max(len(examples) // 2, 1) * 1.001
         if self._group.device.type == "cuda":
             torch.cuda.empty_cache()
         warn(
-            f"Rank {self._group.rank} ran out of memory, and now takes {self.micro_seconds:.0f} s "
-            "of audio at a time. The global batch is unchanged."
+            f"Rank {self._group.rank} ran out of memory, and now takes "
+            f"{self.micro_batch_seconds:.0f} s of audio at a time. The global batch is unchanged."
         )
 
-    def _culprits(self, batch: Batch) -> list[str]:
-        """The clips whose loss is not finite; all of the step's if only its gradient is not."""
-        marks = torch.zeros(len(batch.whole), device=self._group.device)
-        if self._losses:
-            own = batch.share.rows[~torch.cat(self._losses).isfinite().cpu().numpy()]
-            marks += torch.from_numpy(np.isin(batch.whole.rows, own)).to(marks)
+    def _non_finite_clips(self, loaded: LoadedStep) -> list[str]:
+        """The clips whose loss is not finite, or all of the step's if only its gradient is not."""
+        examples = loaded.examples
+        marks = torch.zeros(len(examples), device=self._group.device)
+        if self._example_losses:
+            is_finite = torch.cat(self._example_losses).isfinite().cpu().numpy()
+            local_rows = loaded.share.first_rows[~is_finite]
+            marks += torch.from_numpy(np.isin(examples.first_rows, local_rows)).to(marks)
         self._group.sum_(marks)
-        named = batch.whole[np.flatnonzero(marks.cpu().numpy())] if marks.any() else batch.whole
-        return [self._setup.train.name(row) for row in named.all_rows.tolist()]
+        named = examples[np.flatnonzero(marks.cpu().numpy())] if marks.any() else examples
+        return [self._plan.train.name(row) for row in chain(*named.rows)]
 
-    def _scale(self, progress: Progress) -> float:
-        return progress.loss_scale if self.precision == torch.float16 else 1.0
+    def _loss_scale(self, progress: Progress) -> float:
+        return progress.loss_scale if self._precision == torch.float16 else 1.0
 
-    def _adapt_scale(self, progress: Progress, overflowed: bool) -> None:
-        if self.precision == torch.float16:
+    def _adapt_loss_scale(self, progress: Progress, overflowed: bool) -> None:
+        if self._precision == torch.float16:
             progress.sound_steps = 0 if overflowed else progress.sound_steps + 1
             if overflowed:
                 progress.loss_scale /= 2
             elif progress.sound_steps % _SCALE_GROWTH_STEPS == 0:
                 progress.loss_scale *= 2
 
-    def _seed(self, seed: int) -> None:
-        torch.default_generator.manual_seed(seed)
+    def _seed_dropout(self, step: int, micro_batch: int) -> None:
+        position = self._plan.settings.seed, step, self._group.rank, micro_batch
+        torch.default_generator.manual_seed(seed := seed_of(Stream.DROPOUT, *position))
         if self._group.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-
-
-def clip_losses(logits: Tensor, frames: Tensor, tokens: list[list[int]], is_ctc: bool) -> Tensor:
-    """(clips,): the negative log-likelihood of each. An infinite one stays infinite."""
-    if is_ctc and logits.device.type == "cpu":
-        return ctc_losses(
-            logits if logits.dtype == torch.bfloat16 else logits.float(), frames, tokens
-        )
-    scores = logits.float().log_softmax(2)
-    targets = torch.tensor(list(chain(*tokens)), dtype=torch.long).to(
-        scores.device, non_blocking=True
-    )
-    if not is_ctc:
-        return functional.nll_loss(scores[:, 0], targets, reduction="none")
-    lengths = torch.tensor(list(map(len, tokens)))
-    return functional.ctc_loss(scores.transpose(0, 1), targets, frames, lengths, BLANK, "none")
 
 
 def _is_out_of_memory(error: Exception) -> bool:
     signs = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        s in str(error) for s in signs
+        sign in str(error) for sign in signs
     )

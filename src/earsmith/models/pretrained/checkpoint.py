@@ -12,12 +12,15 @@ from torch import Tensor
 
 from earsmith.errors import UserError, require_extra
 
-# They share one layout. Others in the family let padding into a convolution or a batch norm.
+Json = dict[str, Any]
+"""A file of Transformers' own, whose keys depend on the model."""
+
+# These share one layout. Their other relatives let padding into a convolution or a batch norm.
 KINDS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class PublishedWeights:
     weights: dict[str, Tensor]
     """By the names of the `...ForCTC` class."""
     tokens: list[str] | None
@@ -25,8 +28,8 @@ class Checkpoint:
     blank: int
 
 
-def read_config(name: str) -> dict[str, Any]:
-    config = _json(name, "config.json")
+def read_config(name: str) -> Json:
+    config = _read_json(name, "config.json")
     if config is None:
         raise UserError(f"{name} has no config.json. Name a model in the Transformers format.")
     if (
@@ -42,14 +45,14 @@ def read_config(name: str) -> dict[str, Any]:
 
 
 def normalises_audio(name: str) -> bool:
-    found = _json(name, "preprocessor_config.json")
-    found = found or (_json(name, "processor_config.json") or {}).get("feature_extractor", {})
+    found = _read_json(name, "preprocessor_config.json")
+    found = found or (_read_json(name, "processor_config.json") or {}).get("feature_extractor", {})
     return bool(found.get("do_normalize", True))
 
 
-def read_checkpoint(name: str) -> Checkpoint:
+def read_checkpoint(name: str) -> PublishedWeights:
     config = read_config(name)
-    with reading(name):
+    with using_transformers(name):
         from transformers import AutoModelForCTC
 
         model, report = AutoModelForCTC.from_pretrained(
@@ -68,10 +71,10 @@ def read_checkpoint(name: str) -> Checkpoint:
             raise UserError(f"{name} lacks the weights {key}. Download it again, or name another.")
     tokens = None if "lm_head.weight" in missing else _tokens(name, len(weights["lm_head.bias"]))
     blank = config.get("pad_token_id") or 0
-    return Checkpoint(weights, tokens, blank)
+    return PublishedWeights(weights, tokens, blank)
 
 
-def build_config(config: dict[str, Any], outputs: int, **changes: Any) -> Any:
+def build_config(config: Json, outputs: int, **changes: Any) -> Any:
     from transformers import AutoConfig
 
     if config.get("model_type") not in KINDS:
@@ -87,8 +90,8 @@ def build_config(config: dict[str, Any], outputs: int, **changes: Any) -> Any:
 
 
 def _tokens(name: str, rows: int) -> list[str] | None:
-    ids, settings = _json(name, "vocab.json"), _json(name, "tokenizer_config.json") or {}
-    if ids and isinstance(next(iter(ids.values())), dict):  # MMS has a vocabulary a language.
+    ids, settings = _read_json(name, "vocab.json"), _read_json(name, "tokenizer_config.json") or {}
+    if ids and isinstance(next(iter(ids.values())), dict):  # MMS has one vocabulary per language.
         ids = ids.get(settings.get("target_lang", ""))
     if not ids:
         return None
@@ -102,8 +105,8 @@ def _tokens(name: str, rows: int) -> list[str] | None:
     return tokens
 
 
-def _json(name: str, file: str) -> dict[str, Any] | None:
-    with reading(name):
+def _read_json(name: str, file: str) -> Json | None:
+    with using_transformers(name):
         path = Path(name) / file
         if not Path(name).is_dir():
             from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -120,7 +123,8 @@ def _json(name: str, file: str) -> dict[str, Any] | None:
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def using_transformers(name: str) -> Iterator[None]:
+    """Silence Transformers, and turn its errors about the model `name` into a `UserError`."""
     require_extra("transformers", "pretrained", "A pretrained model")
     from transformers.utils import logging
 

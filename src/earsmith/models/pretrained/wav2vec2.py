@@ -1,7 +1,7 @@
 """The wav2vec2 family of Transformers: wav2vec2, XLSR-53, XLS-R, HuBERT and WavLM.
 
-The modules and the weights' names are Transformers' own. The forward pass is ours (`wav2vec2.py`),
-and its masks and layerdrop follow the seed.
+The modules and the weights' names are Transformers' own. The forward pass is ours
+(`wav2vec2_forward.py`), and its masks and layerdrop follow the seed.
 """
 
 import json
@@ -17,8 +17,9 @@ from earsmith.console import note
 from earsmith.errors import UserError, require_extra
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import standardise, valid_mask
-from earsmith.models.interface import Architecture, Network, Workload
+from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.layers import Dropout, ctc_head
+from earsmith.models.network import Network
 from earsmith.models.packing import Packing
 from earsmith.models.pretrained import wav2vec2_forward
 from earsmith.models.pretrained.checkpoint import (
@@ -29,20 +30,21 @@ from earsmith.models.pretrained.checkpoint import (
 )
 from earsmith.models.registry import PRETRAINED
 from earsmith.models.transfer import transfer
+from earsmith.settings.loading import Tables
 from earsmith.settings.recipe import Probability
 from earsmith.settings.section import Section
-from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.vocabulary import Tokenizer, Vocabulary
 
 HEAD = ("model.lm_head.weight", "model.lm_head.bias")
 # A new letter starts as the letter that it is written on, but this much less likely.
 _NEW_LETTER_PENALTY = 2.0
 
 
-class PretrainedOptions(Section):
+class Wav2Vec2Options(Section):
     config: str = "{}"
     """The model's config.json, filled in from the model that is named."""
     normalise_audio: bool = True
-    """Filled in from the model that is named."""
+    """Standardise each clip's samples. It is filled in from the model that is named."""
     freeze_features: bool = True
     """Keep the convolutional feature encoder as it is."""
     frozen_layers: NonNegativeInt = 0
@@ -50,15 +52,15 @@ class PretrainedOptions(Section):
     head_only_steps: NonNegativeInt = 0
     """Train only the head for this many steps."""
     dropout: Probability = 0.05
-    """On the output of each attention and feed-forward module."""
+    """Dropout on the output of each attention and feed-forward module."""
     layerdrop: Probability = 0.05
     """The chance that a step skips a layer."""
     gradient_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
 
 
-class Pretrained(Network):
-    def __init__(self, options: PretrainedOptions, vocabulary: Vocabulary) -> None:
+class Wav2Vec2(Network):
+    def __init__(self, options: Wav2Vec2Options, tokenizer: Tokenizer) -> None:
         super().__init__()
         require_extra("transformers", "pretrained", "A pretrained model")
         from transformers import AutoModelForCTC
@@ -66,7 +68,7 @@ class Pretrained(Network):
         unused = ("attention_dropout", "activation_dropout", "feat_proj_dropout", "final_dropout")
         config = build_config(
             json.loads(options.config),
-            len(vocabulary),
+            len(tokenizer),
             hidden_dropout=options.dropout,
             pad_token_id=0,
             **dict.fromkeys(unused, 0.0),
@@ -75,7 +77,7 @@ class Pretrained(Network):
         self.model: Any = AutoModelForCTC.from_config(
             config, dtype=torch.float32, trust_remote_code=False
         )
-        self.model.lm_head = ctc_head(config.hidden_size, len(vocabulary))
+        self.model.lm_head = ctc_head(config.hidden_size, len(tokenizer))
         for module in list(self.model.modules()):
             for name, child in module.named_children():
                 if isinstance(child, nn.Dropout):
@@ -99,7 +101,9 @@ class Pretrained(Network):
             trained = [*base.encoder.layers[options.frozen_layers :]] * (
                 step > options.head_only_steps
             )
-            if trained and self.model.config.do_stable_layer_norm:  # There it is the last layer.
+            if (
+                trained and self.model.config.do_stable_layer_norm
+            ):  # In those models, it comes last.
                 trained.append(base.encoder.layer_norm)
             base.requires_grad_(False)
             for module in trained:
@@ -136,52 +140,54 @@ class Pretrained(Network):
         return packing.unpack(self.model.lm_head(encoder.layer_norm(x) if norm_first else x))
 
 
-def options_of(name: str) -> dict[str, Any]:
+def options_of(name: str) -> Tables:
     return {"config": json.dumps(read_config(name)), "normalise_audio": normalises_audio(name)}
 
 
 def load_as_published(name: str) -> tuple[Network, Vocabulary]:
     """A fine-tuned model with its own head, the blank's row moved to the front."""
-    found = read_checkpoint(name)
-    if found.tokens is None:
+    published = read_checkpoint(name)
+    if published.tokens is None:
         raise UserError(
             f"{name} has no trained head and vocabulary, so it cannot transcribe. "
             f"Fine-tune it first: earsmith train DATA -o RUN --model {name}"
         )
-    rows = sorted(range(len(found.tokens)), key=lambda row: row != found.blank)
-    vocabulary = Vocabulary("characters", ("", *(found.tokens[row] for row in rows[1:])))
+    rows = sorted(range(len(published.tokens)), key=lambda row: row != published.blank)
+    vocabulary = Vocabulary("characters", ("", *(published.tokens[row] for row in rows[1:])))
     with torch.device("meta"):
-        network = Pretrained(PretrainedOptions(**options_of(name)), vocabulary)
-    weights = {f"model.{key}": tensor for key, tensor in found.weights.items()}
+        network = Wav2Vec2(Wav2Vec2Options(**options_of(name)), vocabulary)
+    weights = {f"model.{key}": tensor for key, tensor in published.weights.items()}
     network.load_state_dict(weights | {key: weights[key][rows] for key in HEAD}, assign=True)
     return network, vocabulary
 
 
-def _initialise(network: Network, name: str, vocabulary: Vocabulary) -> None:
+def _initialise(network: nn.Module, name: str, tokenizer: Tokenizer) -> None:
     note(f"Loading {name}")
-    found = read_checkpoint(name)
-    weights = {f"model.{key}": tensor for key, tensor in found.weights.items()}
-    known = {token: row for row, token in enumerate(found.tokens or ()) if token}
-    rows: dict[str, int] = {"": found.blank} if known else {}
-    for token in vocabulary.tokens[1:]:
-        like = "s" if token == "ß" else unicodedata.normalize("NFD", token)[0]
-        if token in known or (len(token) == 1 and like in known):
-            rows[token] = known.get(token, known.get(like, 0))
+    published = read_checkpoint(name)
+    weights = {f"model.{key}": tensor for key, tensor in published.weights.items()}
+    known = {token: row for row, token in enumerate(published.tokens or ()) if token}
+    rows: dict[str, int] = {"": published.blank} if known else {}
+    for token in tokenizer.tokens[1:]:
+        base_letter = "s" if token == "ß" else unicodedata.normalize("NFD", token)[0]
+        if token in known or (len(token) == 1 and base_letter in known):
+            rows[token] = known.get(token, known.get(base_letter, 0))
     for key in HEAD:
         weights[key] = weights[key][list(rows.values())]
     is_new = torch.tensor([bool(token) and token not in known for token in rows])
     weights[HEAD[1]] -= _NEW_LETTER_PENALTY * is_new
-    transfer(network, weights, HEAD, list(rows), vocabulary.tokens, name)
+    transfer(network, weights, HEAD, list(rows), tokenizer.tokens, name)
     if known:
-        note(f"Its head knows {len(rows) - int(is_new.sum())} of the {len(vocabulary)} outputs.")
+        note(f"Its head knows {len(rows) - int(is_new.sum())} of the {len(tokenizer)} outputs.")
 
 
-def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
-    options = {} if job.name == PRETRAINED else options_of(job.name)
+def _defaults(workload: Workload) -> Tables:
+    options = {} if workload.name == PRETRAINED else options_of(workload.name)
     is_large = json.loads(options.get("config", "{}")).get("hidden_size", 0) >= 1024
-    batch = job.batch_seconds(200 if job.gpus else 60, clips=3, parameters=3e8 if is_large else 1e8)
+    batch = workload.batch_seconds(
+        200 if workload.gpus else 60, clips=3, parameters=3e8 if is_large else 1e8
+    )
     return {
-        "model": {**options, "gradient_checkpointing": is_large and job.gpus > 0},
+        "model": {**options, "gradient_checkpointing": is_large and workload.gpus > 0},
         "batch": {"seconds": batch},
         "optimizer": {
             "learning_rate": 3e-4 if is_large and batch >= 100 else 1e-4,
@@ -200,5 +206,5 @@ def _defaults(job: Workload) -> dict[str, dict[str, Any]]:
 
 
 ARCHITECTURE = Architecture(
-    PretrainedOptions, _defaults, Pretrained, head=HEAD, initialise=_initialise
+    Wav2Vec2Options, _defaults, Wav2Vec2, family="ctc", head=HEAD, initialise=_initialise
 )

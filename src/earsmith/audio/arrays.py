@@ -1,0 +1,32 @@
+"""Audio that a program passes as an array."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from earsmith.audio.decode import resampled
+from earsmith.audio.sources import AudioError, Block
+
+MAX_CHANNELS = 32
+RATES = range(1_000, 768_001)
+
+
+def blocks_of_array(audio: ArrayLike, sample_rate: int) -> Iterator[NDArray[np.float32]]:
+    """Mono at 16 kHz, from floats or PCM integers, with or without an axis of channels."""
+    array = np.asarray(audio)
+    is_pcm = array.dtype.kind in "iu" and array.dtype.itemsize <= 4
+    if sample_rate not in RATES:
+        raise AudioError(f"its sample rate, {sample_rate}, is not one in hertz")
+    if not (is_pcm or array.dtype.kind == "f"):
+        raise AudioError(f"it holds {array.dtype}, and not floats or 8, 16 or 32-bit integers")
+    if not array.size:
+        raise AudioError("it holds no samples")
+    if array.ndim not in (1, 2) or (array.ndim == 2 and min(array.shape) > MAX_CHANNELS):
+        raise AudioError(f"its shape, {array.shape}, is not samples, or samples by channels")
+    samples = array.astype(np.float32)
+    if is_pcm:
+        samples = samples / 2 ** (8 * array.dtype.itemsize - 1) - (array.dtype.kind == "u")
+    if array.ndim == 2:
+        samples = samples.mean(axis=int(np.argmin(array.shape)))
+    return resampled([Block(samples, int(sample_rate), "pcm")])

@@ -1,0 +1,219 @@
+"""Decoding CTC scores, greedily or by beam search, into words with times."""
+
+import gzip
+import hashlib
+import math
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from earsmith.audio.chunks import chunks_of
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.decoding.greedy import TimedWord, greedy, words_of
+from earsmith.errors import UserError
+from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
+from earsmith.families.logits.recogniser import Backend, LogitsRecogniser, Scores
+from earsmith.families.recogniser import (
+    WHOLE_SAMPLES,
+    Audio,
+    Hypothesis,
+    ModelInfo,
+    Recogniser,
+    Word,
+)
+from earsmith.machine.cores import usable_cores
+from earsmith.runs.model import EXPORTED_LM
+from earsmith.store.reader import Clips
+from earsmith.text.vocabulary import BLANK, Vocabulary
+from earsmith.text.words import has_unspaced
+from earsmith.threads import ordered_map
+
+if TYPE_CHECKING:
+    from earsmith.decoding.decoder import BeamDecoder
+
+# A long recording is decoded in segments of about this length, which end between two words.
+SEGMENT_SECONDS = 20
+WORST_DISAGREEMENT = 1_000.0
+_IMPOSSIBLE = -30.0
+# The first bytes of gzip, bzip2, xz and zstd.
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+class CtcRecogniser(LogitsRecogniser):
+    def __init__(
+        self,
+        info: ModelInfo,
+        backend: Backend,
+        decoder: "BeamDecoder | None" = None,
+        lm: Path | None = None,
+    ) -> None:
+        """Without a `decoder`, decoding is greedy. `lm` is the file of the decoder's model."""
+        super().__init__(info, backend)
+        assert isinstance(info.tokenizer, Vocabulary)
+        self.vocabulary, self.decoder, self._lm = info.tokenizer, decoder, lm
+
+    def texts(self, batches: Iterable[Sequence[Audio]]) -> Iterator[str]:
+        if not self.decoder:
+            return super().texts(batches)
+        # The search runs on every core, while the network scores the batches that follow.
+        scores = chain.from_iterable(map(self.scores, batches))
+        return ordered_map(self.text, scores, usable_cores())
+
+    def text(self, scores: Scores) -> str:
+        if not self.decoder:
+            return greedy(scores, self.vocabulary)
+        # The last frame of a clip that went through the network whole may reach past its end.
+        if len(scores) * self.info.frame_samples <= WHOLE_SAMPLES + SAMPLE_RATE:
+            return self.decoder.text(scores)
+        return _text_of(self._long_words(iter([scores[:0], scores])))
+
+    def decode(self, scores: Scores, samples: int) -> Hypothesis:
+        return self._hypothesis(self._words(scores, 0, may_break=False), samples)
+
+    def recognise_long(self, blocks: Iterable[Audio]) -> Hypothesis:
+        lengths: list[int] = []
+
+        def measured() -> Iterator[Audio]:
+            for block in blocks:
+                lengths.append(len(block))
+                yield block
+
+        words = self._long_words(self._chunk_scores(measured()))
+        return self._hypothesis(words, sum(lengths))
+
+    def long_scores(self, blocks: Iterable[Audio]) -> Scores:
+        return np.concatenate(list(self._chunk_scores(blocks)))
+
+    def disagreement(self, scores: Scores, reference: str) -> float:
+        from earsmith.decoding.alignment import log_likelihood
+
+        known = "".join(filter(self.vocabulary.has, reference))
+        ids = self.vocabulary.encode(" ".join(known.split()))
+        nats = float(scores.max(1).sum()) - log_likelihood(scores, np.array(ids, np.int32))
+        # Small differences add up over any long clip, but much faster with a wrong transcript.
+        # Dividing by the root of the length tells the two apart.
+        return min(max(nats, 0.0) / math.sqrt(len(ids) + 1), WORST_DISAGREEMENT)
+
+    @property
+    def writes_normalised_text(self) -> bool:
+        """A model from elsewhere may write punctuation."""
+        return not any(token in ".,-?!" for token in self.vocabulary.tokens if token)
+
+    def with_decoding(
+        self,
+        options: DecodingOptions,
+        folder: Path | None = None,
+        find_dev: Callable[[], Clips | None] = lambda: None,
+    ) -> Recogniser:
+        # These modules load numba, which greedy decoding does without.
+        from earsmith.decoding.decoder import BeamDecoder
+        from earsmith.families.ctc.lm_tuning import apply_options
+
+        lm = Path(options.lm) if options.lm else None
+        decoder = BeamDecoder.open(lm, self.vocabulary, self.info.normaliser, options.hotwords)
+        decoder = apply_options(decoder, options, self, folder, find_dev)
+        return CtcRecogniser(self.info, self.backend, decoder, lm)
+
+    @property
+    def language_model(self) -> LanguageModelRecord | None:
+        if not (self._lm and self.decoder):
+            return None
+        return {
+            "name": self._lm.name,
+            "digest": self.decoder.model.digest,
+            "lm_weight": self.decoder.weights.lm_weight,
+            "word_bonus": self.decoder.weights.word_bonus,
+            "unknown_letter": self.decoder.weights.unknown_letter,
+        }
+
+    def save_language_model(self, folder: Path) -> None:
+        if not (self._lm and self.decoder):
+            return
+        from earsmith.families.ctc.lm_tuning import weights_cache
+
+        with self._lm.open("rb") as source, (folder / EXPORTED_LM).open("wb") as file:
+            if source.peek(8).startswith(_COMPRESSED):
+                shutil.copyfileobj(source, file)
+            else:
+                with gzip.GzipFile("", "wb", 3, file, 0) as packed:
+                    shutil.copyfileobj(source, packed)
+        with (folder / EXPORTED_LM).open("rb") as written:
+            digest = hashlib.file_digest(written, "sha256").hexdigest()
+        if not (cache := weights_cache(folder)).add(digest, asdict(self.decoder.weights)):
+            raise UserError(f"{cache.path} cannot be written. Free some space.")
+
+    def _hypothesis(self, words: list[TimedWord], samples: int) -> Hypothesis:
+        def seconds(frame: int) -> float:
+            return round(min(frame * self.info.frame_samples, samples) / SAMPLE_RATE, 3)
+
+        return Hypothesis(
+            text=_text_of(words),
+            confidence=sum(word.confidence for word in words) / max(len(words), 1),
+            words=[
+                Word(
+                    word=word.text,
+                    start=seconds(word.first_frame),
+                    end=seconds(word.end_frame),
+                    confidence=round(word.confidence, 4),
+                )
+                for word in words
+            ],
+        )
+
+    def _words(self, scores: Scores, first_frame: int, may_break: bool) -> list[TimedWord]:
+        path = self.decoder.path(scores, may_break=may_break) if self.decoder else scores.argmax(1)
+        return [
+            word._replace(
+                first_frame=word.first_frame + first_frame,
+                end_frame=word.end_frame + first_frame,
+                is_spaced=word.is_spaced or (index == 0 and not has_unspaced(word.text)),
+            )
+            for index, word in enumerate(words_of(path, scores, self.vocabulary))
+        ]
+
+    def _long_words(self, chunks: Iterator[Scores]) -> list[TimedWord]:
+        segments = self._segments(chunks)
+        decoded = ordered_map(lambda s: self._words(*s, may_break=True), segments, usable_cores())
+        return list(chain.from_iterable(decoded))
+
+    def _chunk_scores(self, blocks: Iterable[Audio]) -> Iterator[Scores]:
+        """The scores of a long recording, one chunk at a time and without the chunks' context."""
+        for audio, own in chunks_of(blocks, self.info.frame_samples, self.info.usual_seconds):
+            yield self._silence(own.stop) if audio is None else self.backend.scores([audio])[0][own]
+
+    def _silence(self, frames: int) -> Scores:
+        """Scores for digital silence: the end of a word, and then blanks."""
+        path = [*self.vocabulary.separator, *[BLANK] * frames][:frames]
+        scores = np.full((frames, len(self.vocabulary)), _IMPOSSIBLE, np.float32)
+        scores[np.arange(frames), path] = 0
+        return scores
+
+    def _segments(self, chunks: Iterator[Scores]) -> Iterator[tuple[Scores, int]]:
+        """Each with its first frame. A chunk may end inside a word, so the cuts are made anew."""
+        length = SEGMENT_SECONDS * SAMPLE_RATE // self.info.frame_samples
+        pending, first_frame = next(chunks), 0
+        for chunk in chunks:
+            pending = np.concatenate([pending, chunk])
+            while len(pending) > 1.5 * length:
+                cut = self._widest_gap(pending[: length * 3 // 2], length // 2)
+                yield pending[:cut], first_frame
+                pending, first_frame = pending[cut:], first_frame + cut
+        yield pending, first_frame
+
+    def _widest_gap(self, scores: Scores, earliest: int) -> int:
+        """The frame in the middle of the longest gap between words, from `earliest` on."""
+        words = words_of(scores.argmax(1), scores, self.vocabulary)
+        edges = [(before.end_frame, after.first_frame) for before, after in pairwise(words)]
+        edges += [(0, words[0].first_frame), (words[-1].end_frame, len(scores))] if words else []
+        gaps = [(max(start, earliest), end) for start, end in edges if end >= earliest]
+        start, end = max(gaps, key=lambda gap: gap[1] - gap[0], default=(earliest, len(scores)))
+        return (start + end) // 2
+
+
+def _text_of(words: Iterable[TimedWord]) -> str:
+    return "".join(" " * word.is_spaced + word.text for word in words).lstrip()

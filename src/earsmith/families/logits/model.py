@@ -1,0 +1,100 @@
+"""A `SpeechModel` around a `Network`."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from earsmith.errors import UserError
+from earsmith.families.logits.recogniser import LogitsRecogniser, Scores
+from earsmith.families.model import Batch, DevResult, Exporter, Loss, SpeechModel, pad_clips
+from earsmith.families.recogniser import Audio, Recogniser
+from earsmith.models.network import Network
+from earsmith.text.vocabulary import Tokenizer
+
+
+@dataclass(frozen=True)
+class TorchBackend:
+    network: Network
+
+    def scores(self, clips: Sequence[Audio]) -> list[Scores]:
+        """In fp32: with fewer bits, rounding would let the batch change a transcript."""
+        samples = torch.tensor([max(len(clip), self.network.least_samples) for clip in clips])
+        audio = pad_clips(clips, next(self.network.parameters()).device, int(samples.max()))
+        self.network.eval()
+        with torch.no_grad():
+            scores = self.network(audio, samples, None).float().log_softmax(2).cpu().numpy()
+        frames = self.network.frames(samples).tolist()
+        return [clip[:count] for clip, count in zip(scores, frames, strict=True)]
+
+
+class LogitsModel(SpeechModel):
+    def __init__(self, network: nn.Module, tokenizer: Tokenizer) -> None:
+        super().__init__(tokenizer)
+        assert isinstance(network, Network)
+        self.network = network
+        self.frame_samples = network.frame_samples
+        self.least_samples = network.least_samples
+        self.perturbs_speed = network.perturbs_speed
+
+    @abstractmethod
+    def example_losses(self, logits: Tensor, frames: Tensor, targets: list[list[int]]) -> Tensor:
+        """(examples,): each target's negative log-likelihood. An infinite one stays infinite."""
+
+    def figures(self, logits: Tensor, frames: Tensor) -> Mapping[str, Tensor]:
+        """The `figures` of a batch's `Loss`."""
+        return {}
+
+    def loss(self, batch: Batch) -> Loss:
+        if batch.augmentation:
+            outputs = self.network.weighted_logits(batch.audio, batch.samples, batch.augmentation)
+        else:
+            outputs = [(1.0, self.network(batch.audio, batch.samples, None))]
+        frames = self.network.frames(batch.samples)
+        with torch.autocast(batch.audio.device.type, enabled=False):
+            losses = [self.example_losses(logits, frames, batch.targets) for _, logits in outputs]
+            weighted = [share * one.sum() for (share, _), one in zip(outputs, losses, strict=True)]
+            return Loss(
+                per_example=losses[0],
+                weight=sum(map(len, batch.targets)),
+                objective=torch.stack(weighted).sum(),
+                figures=self.figures(outputs[0][1].detach(), frames),
+            )
+
+    def validate(
+        self, recogniser: Recogniser, clips: Sequence[Audio], targets: Sequence[str]
+    ) -> list[DevResult]:
+        assert isinstance(recogniser, LogitsRecogniser)
+        results = []
+        for scores, target in zip(recogniser.scores(clips), targets, strict=True):
+            result = DevResult(recogniser.text(scores))
+            if (ids := self.encode(target)) is not None:
+                logits, frames = torch.from_numpy(scores)[None], torch.tensor([len(scores)])
+                if not math.isinf(loss := float(self.example_losses(logits, frames, [ids]))):
+                    result = DevResult(result.text, loss, len(ids))
+            results.append(result)
+        return results
+
+    def exporter(self, format: str) -> Exporter:
+        if format != "onnx":
+            raise UserError(
+                "This model is not fine-tuned from a Transformers model. Use --format onnx."
+            )
+        from earsmith.families.logits import onnx_export
+
+        write = partial(onnx_export.write_onnx, self.network)
+        return Exporter(write, onnx_export.quantise, runs_in_earsmith=True)
+
+    def at_step(self, step: int) -> None:
+        self.network.at_step(step)
+
+    def compile_layers(self) -> None:
+        self.network.compile_layers()
+
+    @property
+    def saved_module(self) -> nn.Module:
+        return self.network

@@ -1,0 +1,44 @@
+"""An exported model on ONNX Runtime. It needs no PyTorch."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earsmith.errors import UserError, require_extra
+from earsmith.machine.cores import usable_cores
+from earsmith.runs.model import GRAPH
+
+
+class OnnxBackend:
+    def __init__(self, folder: Path) -> None:
+        require_extra("onnxruntime", "run", "Running an exported model")
+        self._path = folder / GRAPH
+
+    def scores(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
+        """Clip by clip: on a CPU padding is pure cost, and in int8 it would change the scales."""
+        return [self.run(clip[None], np.array([len(clip)]))[0] for clip in clips]
+
+    def run(
+        self, audio: NDArray[np.float32], samples: NDArray[np.int64]
+    ) -> list[NDArray[np.float32]]:
+        scores, frames = self._session.run(None, {"audio": audio, "samples": samples})
+        return [clip[:count] for clip, count in zip(scores, frames, strict=True)]
+
+    @cached_property
+    def _session(self) -> Any:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
+        try:
+            return onnxruntime.InferenceSession(str(self._path), options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its errors have no base class of their own.
+            cause = str(error).strip().partition("\n")[0][-200:]
+            raise UserError(
+                f"{self._path} cannot be loaded ({cause}). Copy it again, or upgrade onnxruntime."
+            ) from error

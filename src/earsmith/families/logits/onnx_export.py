@@ -1,0 +1,142 @@
+"""A network as an ONNX graph: waveforms in, log-probabilities out."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import parametrize
+
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.console import note
+from earsmith.errors import UserError
+from earsmith.families.logits.model import TorchBackend
+from earsmith.families.logits.onnx_backend import OnnxBackend
+from earsmith.families.logits.parity import check_parity
+from earsmith.families.logits.recogniser import Scores
+from earsmith.families.recogniser import Audio
+from earsmith.features.masks import valid_mask
+from earsmith.models.network import Network
+from earsmith.runs.model import GRAPH
+
+OPSET = 20
+# A smaller matrix gains no time from 8 bits. This also spares the features, and a head that
+# writes characters.
+LEAST_QUANTISED_SIDE = 48
+_PROTOBUF_BYTES = 1_900_000_000
+
+
+class _Exported(nn.Module):
+    """The network with what `TorchBackend` does around it, so that the graph needs no more."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
+        network, least = self.network, self.network.least_samples
+        audio = audio * valid_mask(samples, audio.shape[1], audio.device)
+        if least > 1:
+            audio = functional.pad(audio, (0, torch.sym_max(least - audio.shape[1], 0)))
+            samples = samples.clamp(min=least)
+        return network(audio, samples, None).log_softmax(2), network.frames(samples)
+
+
+def write_onnx(network: Network, folder: Path) -> float:
+    """Returns the largest difference in a probability between the graph and the network."""
+    note("Exporting the graph, and checking it against PyTorch")
+    _write_graph(network, folder / GRAPH)
+    exported = OnnxBackend(folder)
+
+    def score(clips: Sequence[Audio]) -> list[Scores]:
+        samples = np.array(list(map(len, clips)))
+        audio = np.stack([np.pad(clip, (0, samples.max() - len(clip))) for clip in clips])
+        return exported.run(audio, samples)
+
+    return check_parity(TorchBackend(network), score)
+
+
+def _write_graph(network: Network, path: Path) -> None:
+    # A weight norm is computed once here, and not again in each call of the graph.
+    for module in list(network.modules()):
+        for name in list(getattr(module, "parametrizations", ())):
+            parametrize.remove_parametrizations(module, name)
+    example = torch.zeros(2, SAMPLE_RATE), torch.tensor([SAMPLE_RATE, SAMPLE_RATE // 2])
+    free = torch.export.Dim.DYNAMIC
+    try:
+        with _quiet(), torch.no_grad():
+            program = torch.onnx.export(
+                _Exported(network).eval(),
+                example,
+                input_names=["audio", "samples"],
+                output_names=["scores", "frames"],
+                dynamic_shapes=({0: free, 1: free}, {0: free}),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise UserError(
+            f"PyTorch cannot export this network: {cause}. No shape or branch in its forward pass "
+            "may depend on the values of a tensor; see docs/own-network.md."
+        ) from error
+    assert program is not None
+    # The exporter notes the source line of each node, with this machine's paths.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    program.model.graph.metadata_props.clear()
+    axes = map(str, program.model.graph.inputs[0].shape or ())
+    program.rename_axes(dict(zip(axes, ("clips", "longest"), strict=True)))
+    is_large = sum(tensor.nbytes for tensor in network.state_dict().values()) > _PROTOBUF_BYTES
+    program.save(path, external_data=is_large)
+
+
+def quantise(folder: Path) -> None:
+    """Matrix products get 8-bit weights, and their inputs are quantised as they come."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    model = onnx.load(path := folder / GRAPH)
+    for old in path.parent.glob(f"{path.name}*"):  # A large graph has its weights beside it.
+        old.unlink()
+    del model.graph.value_info[:]  # The quantiser transposes weights, and leaves their old shapes.
+    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    small = [
+        node.name
+        for node in model.graph.node
+        if node.op_type in ("MatMul", "Gemm")
+        and min(shapes.get(node.input[1]) or [0]) < LEAST_QUANTISED_SIDE
+    ]
+    with _quiet():
+        quantize_dynamic(
+            model,
+            path,
+            op_types_to_quantize=["MatMul", "LSTM"],
+            per_channel=True,
+            # With all 8 bits, sums overflow on CPUs that lack VNNI, such as older NUCs.
+            reduce_range=True,
+            weight_type=QuantType.QInt8,
+            nodes_to_exclude=[*small, *(f"{name}_MatMul" for name in small)],
+            use_external_data_format=sum(map(np.prod, shapes.values())) > _PROTOBUF_BYTES / 2,
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence the exporter and the quantiser, whose messages are for their own developers."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

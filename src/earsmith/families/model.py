@@ -1,0 +1,181 @@
+"""`SpeechModel`: what the trainer and the exporter ask of a model, whatever its family."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from earsmith.errors import UserError
+from earsmith.families.family import Family
+from earsmith.families.recogniser import WHOLE_SAMPLES, Audio, ModelInfo, Recogniser
+from earsmith.features.augment import Augmentation
+from earsmith.models.network import stacked_layers
+from earsmith.planning.epoch import Grouping, join_pairs
+from earsmith.text.vocabulary import Tokenizer
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The input of one forward pass."""
+
+    audio: Tensor
+    """(examples, samples) on the device, padded with zeros."""
+    samples: Tensor
+    """(examples,) lengths, on the CPU, so that shapes are known without waiting for a GPU."""
+    targets: list[list[int]]
+    augmentation: Augmentation | None
+    """None outside training."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    per_example: Tensor
+    """(examples,): each one's loss, summed over its target tokens."""
+    weight: int
+    """What a step's summed loss and gradient are divided by: usually the target tokens."""
+    objective: Tensor | None = None
+    """The scalar to differentiate, if auxiliary losses make it more than the sum of the above."""
+    figures: Mapping[str, Tensor] = field(default_factory=dict)
+    """A scalar for each of the model's `figure_names`. It is summed and divided as the loss is."""
+
+
+@dataclass(frozen=True)
+class Learnable:
+    """Which clips a model can train on. Each array has one entry per clip."""
+
+    fits: NDArray[np.bool_]
+    joinable: NDArray[np.bool_]
+    """Whether it still fits when it is joined to others."""
+    reason: str = "unfit"
+    """What `left-out.tsv` calls a clip that does not fit."""
+    explain: Callable[[int], str] = lambda _: "this model cannot learn it"
+    """Why the clip with this number does not fit."""
+
+
+class DevResult(NamedTuple):
+    """One dev clip's hypothesis. A clip that has no finite loss has a loss and weight of 0."""
+
+    text: str
+    loss: float = 0.0
+    weight: int = 0
+
+
+@dataclass(frozen=True)
+class Exporter:
+    write: Callable[[Path], float]
+    """Writes into a folder and checks the result. Returns the largest error in a probability."""
+    quantise: Callable[[Path], None] | None = None
+    """Turns the export in a folder into int8."""
+    runs_in_earsmith: bool = False
+    """Whether `Family.open_export` runs it. Its folder then gets a model.json."""
+
+
+class SpeechModel(nn.Module, ABC):
+    """A network with the loss and the decoder of one family."""
+
+    family: ClassVar[Family]
+    figure_names: ClassVar[tuple[str, ...]] = ()
+    """The keys of `Loss.figures`. They are logged for each step."""
+    frame_samples: int = 0
+    """Samples between two output frames; 0 if its outputs have no times."""
+    least_samples: int = 1
+    """A shorter clip is lengthened with silence."""
+    perturbs_speed: bool = False
+    """Whether it applies `augmentation.speeds` itself. If not, the loader resamples the audio."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        super().__init__()
+        self.tokenizer = tokenizer
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> Loss:
+        """The trainer calls this under autocast. It must not wait for the device."""
+
+    @abstractmethod
+    def recogniser(self, info: ModelInfo) -> Recogniser:
+        """A recogniser that decodes with this model's weights, as they are at each call."""
+
+    def can_learn(self, samples: NDArray[np.int64], targets: pa.ChunkedArray) -> Learnable:
+        """`samples` are the clips' lengths at the fastest speed that training will play them."""
+        return Learnable(fits=np.ones(len(samples), bool), joinable=np.zeros(len(samples), bool))
+
+    def join_clips(
+        self, samples: NDArray[np.int64], seed: int, chance: NDArray[np.float64]
+    ) -> Grouping:
+        """The planner's `Joiner`. `chance` is `augment.join` for a joinable clip, and else 0."""
+        return join_pairs(samples, seed, chance)
+
+    def join_targets(self, targets: Sequence[list[int]]) -> list[int]:
+        """The target of an example, from those of its clips."""
+        return list(chain(*targets))
+
+    def writes_nothing(self, figures: Mapping[str, float]) -> bool:
+        """Whether a step's figures show empty output. If that lasts, the user is warned."""
+        return False
+
+    def at_step(self, step: int) -> None:
+        """Called before each step, counted from 1: the place to set `requires_grad`."""
+
+    def compile_layers(self) -> None:
+        """For `execution.compile`."""
+        for layer in stacked_layers(self):
+            layer.compile(dynamic=True)
+
+    def exporter(self, format: str) -> Exporter:
+        raise UserError(
+            f"A {self.family.name} model has no {format} export. Publish the run as it is."
+        )
+
+    @property
+    def saved_module(self) -> nn.Module:
+        """The module whose `state_dict` checkpoints and saved models hold."""
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def validate(
+        self, recogniser: Recogniser, clips: Sequence[Audio], targets: Sequence[str]
+    ) -> list[DevResult]:
+        """Decode a batch of dev clips and take their loss. A family may do both in one pass."""
+        results = [DevResult(text) for text in recogniser.texts([clips])]
+        for index, (clip, target) in enumerate(zip(clips, targets, strict=True)):
+            samples, ids = np.array([max(len(clip), self.least_samples)]), self.encode(target)
+            if ids is None or len(clip) > WHOLE_SAMPLES:
+                continue
+            if self.can_learn(samples, pa.chunked_array([[target]])).fits[0]:
+                audio = pad_clips([clip], self.device, self.least_samples)
+                loss = self.loss(Batch(audio, torch.from_numpy(samples), [ids], None))
+                if math.isfinite(value := float(loss.per_example[0])):
+                    results[index] = DevResult(results[index].text, value, loss.weight)
+        return results
+
+    def encode(self, target: str) -> list[int] | None:
+        """None for a target that the tokenizer cannot spell, as a dev clip's may be."""
+        try:
+            return self.tokenizer.encode(target)
+        except KeyError:
+            return None
+
+
+def pad_clips(clips: Sequence[Audio], device: torch.device, least_samples: int = 0) -> Tensor:
+    """(clips, samples) on the device. A copy to a GPU overlaps whatever it is computing."""
+    shape = len(clips), max(least_samples, *map(len, clips))
+    audio = torch.zeros(shape, pin_memory=device.type == "cuda")
+    for row, clip in zip(audio.numpy(), clips, strict=True):
+        row[: len(clip)] = clip
+    return audio.to(device, non_blocking=True)

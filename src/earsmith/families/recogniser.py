@@ -1,0 +1,221 @@
+"""`Recogniser`: a loaded model with its decoder, whatever its family and whatever runs it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, NotRequired, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from earsmith.audio.arrays import blocks_of_array
+from earsmith.audio.chunks import chunks_of
+from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
+from earsmith.errors import UserError
+from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
+from earsmith.families.family import Family
+from earsmith.runs.model import ModelHeader
+from earsmith.scoring.metric import Metric
+from earsmith.scoring.rates import count_errors
+from earsmith.store.reader import Clips
+from earsmith.text.languages import UNKNOWN
+from earsmith.text.normalise import Normaliser
+from earsmith.text.vocabulary import Tokenizer
+
+Audio = NDArray[np.float32]
+
+# Audio up to this long goes through a model whole. Longer audio is cut in its pauses.
+WHOLE_SAMPLES = 40 * SAMPLE_RATE
+# The precision of those cuts, for a model that has no frames of its own.
+CUT_SAMPLES = SAMPLE_RATE // 50
+
+
+class Word(TypedDict):
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+class Transcript(TypedDict):
+    text: str
+    confidence: float
+    seconds: float
+    words: NotRequired[list[Word]]
+    """Absent for a model that gives no times, such as a classifier."""
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    confidence: float
+    words: list[Word] | None = None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a recogniser needs to know beside the weights."""
+
+    family: Family
+    tokenizer: Tokenizer
+    normaliser: Normaliser
+    frame_samples: int
+    usual_seconds: float
+    """The 95th percentile of its training clips' lengths. Long audio is cut to about this."""
+
+    @classmethod
+    def of(cls, family: Family, header: ModelHeader) -> "ModelInfo":
+        return cls(
+            family=family,
+            tokenizer=family.load_tokenizer(header.vocabulary),
+            normaliser=Normaliser.from_dict(header.normaliser),
+            frame_samples=header.frame_samples,
+            usual_seconds=header.usual_seconds,
+        )
+
+
+class Recogniser(ABC):
+    """What `earsmith.load` returns. Of its members, only `transcribe` is public."""
+
+    def __init__(self, info: ModelInfo) -> None:
+        self.info = info
+
+    def transcribe(
+        self, audio: ArrayLike | str | Path, sample_rate: int = SAMPLE_RATE
+    ) -> Transcript:
+        """`text`, `confidence` and `seconds`, and for a model that gives times, `words`.
+
+        `audio` is a file, or an array of floats from -1 to 1 or of PCM integers, with or without
+        an axis of channels.
+        """
+        samples = 0
+
+        def blocks() -> Iterator[Audio]:
+            nonlocal samples
+            for block in (
+                stream_audio(Path(audio))
+                if isinstance(audio, str | Path)
+                else blocks_of_array(audio, sample_rate)
+            ):
+                samples += len(block)
+                yield block
+
+        try:
+            text, confidence, words = self.recognise_blocks(blocks())
+        except AudioError as error:
+            name = audio if isinstance(audio, str | Path) else "The array"
+            raise UserError(f"{name!s} cannot be transcribed: {error}. Check it.") from error
+        result = Transcript(
+            text=text, confidence=round(confidence, 4), seconds=samples / SAMPLE_RATE
+        )
+        if words is not None:
+            result["words"] = words
+        return result
+
+    @abstractmethod
+    def recognise_short(self, clips: Sequence[Audio]) -> list[Hypothesis]:
+        """Clips of up to `WHOLE_SAMPLES`. No clip's result may depend on the others."""
+
+    def recognise_long(self, blocks: Iterable[Audio]) -> Hypothesis:
+        """A longer recording, in bounded memory. By default, each chunk is decoded by itself."""
+        parts, words, start = [], list[Word](), 0
+        for audio, own in chunks_of(blocks, CUT_SAMPLES, self.info.usual_seconds):
+            if audio is None:
+                start += own.stop * CUT_SAMPLES
+                continue
+            audio = audio[own.start * CUT_SAMPLES : own.stop and own.stop * CUT_SAMPLES]
+            parts.append(part := self.recognise_short([audio])[0])
+            words += [_delayed(word, start / SAMPLE_RATE) for word in part.words or ()]
+            start += len(audio)
+        return Hypothesis(
+            " ".join(part.text for part in parts if part.text),
+            sum(part.confidence for part in parts) / max(len(parts), 1),
+            words if any(part.words is not None for part in parts) else None,
+        )
+
+    def recognise(self, clips: Sequence[Audio]) -> list[Hypothesis]:
+        """One batch of clips of any length."""
+        short = [clip for clip in clips if len(clip) <= WHOLE_SAMPLES]
+        batched = iter(self.recognise_short(short) if short else ())
+        return [
+            next(batched) if len(clip) <= WHOLE_SAMPLES else self.recognise_long([clip])
+            for clip in clips
+        ]
+
+    def recognise_blocks(self, blocks: Iterable[Audio]) -> Hypothesis:
+        """One recording of any length, which comes in blocks."""
+        rest, first, samples = iter(blocks), [np.zeros(0, np.float32)], 0
+        for block in rest:
+            first.append(block)
+            if (samples := samples + len(block)) > WHOLE_SAMPLES:
+                return self.recognise_long(chain(first, rest))
+        return self.recognise_short([np.concatenate(first)])[0]
+
+    def texts(self, batches: Iterable[Sequence[Audio]]) -> Iterator[str]:
+        """Only the text of each clip, in order. A family may get that faster than a hypothesis."""
+        return (hypothesis.text for clips in batches for hypothesis in self.recognise(clips))
+
+    def disagreements(
+        self, clips: Sequence[Audio], references: Sequence[str]
+    ) -> list[tuple[str, float]]:
+        """For `suspects`: each clip's hypothesis, and how badly its reference fits its audio."""
+        texts = list(map(self.info.normaliser, self.texts([clips])))
+        return [
+            (text, counts.character_errors / math.sqrt(counts.characters + 1))
+            for text, counts in zip(texts, map(count_errors, references, texts), strict=True)
+        ]
+
+    def normaliser_for(self, clips: Clips) -> Normaliser:
+        """The model's own. A model from elsewhere names no language, and takes the store's."""
+        normaliser = self.info.normaliser
+        writes_digits = any(map(str.isdecimal, self.info.tokenizer.tokens))
+        if normaliser.language == UNKNOWN and not writes_digits:
+            return replace(normaliser, language=clips.store.normaliser.language)
+        return normaliser
+
+    def references(self, clips: Clips) -> list[str]:
+        """What the clips are scored against. The model may not have been trained on their store."""
+        return list(map(self.normaliser_for(clips), clips.column("raw_text").to_pylist()))
+
+    @property
+    def writes_normalised_text(self) -> bool:
+        """If not, as with case and punctuation, its hypotheses are normalised before scoring."""
+        return False
+
+    def score(self, clips: Clips, references: Sequence[str], hypotheses: Sequence[str]) -> Metric:
+        normaliser = self.normaliser_for(clips)
+        if not self.writes_normalised_text:
+            hypotheses = list(map(normaliser, hypotheses))
+        return self.info.family.metric(references, hypotheses, normaliser.language)
+
+    def with_decoding(
+        self,
+        options: DecodingOptions,
+        folder: Path | None = None,
+        find_dev: Callable[[], Clips | None] = lambda: None,
+    ) -> "Recogniser":
+        """The same model with a language model, hotwords or a beam.
+
+        What has to be tuned is tuned on the clips of `find_dev`, and kept in the model's `folder`.
+        """
+        raise UserError(
+            f"This model is a {self.info.family.title}, which takes no language model, hotwords "
+            "or beam. Leave out --lm and the like."
+        )
+
+    @property
+    def language_model(self) -> LanguageModelRecord | None:
+        return None
+
+    def save_language_model(self, folder: Path) -> None:
+        """Put the language model, if any, and its weights beside the model.json in `folder`."""
+        return
+
+
+def _delayed(word: Word, seconds: float) -> Word:
+    return word | {
+        "start": round(word["start"] + seconds, 3),
+        "end": round(word["end"] + seconds, 3),
+    }

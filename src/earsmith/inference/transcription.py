@@ -1,0 +1,112 @@
+"""Transcribing files and folders, and writing each result as text, JSON or subtitles."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypedDict, cast
+
+from earsmith.console import note
+from earsmith.corpora.trees import Folder, is_audio
+from earsmith.errors import UserError
+from earsmith.families.recogniser import Recogniser, Word
+from earsmith.files import write_text
+from earsmith.inference.subtitles import subtitles
+
+SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
+
+
+class FileTranscript(TypedDict, total=False):
+    """`path`, and then either the keys of a `Transcript`, or `error`."""
+
+    path: str
+    text: str
+    confidence: float
+    seconds: float
+    words: list[Word]
+    error: str
+
+
+def transcribe_files(
+    load: Callable[[], Recogniser],
+    paths: Sequence[str | Path],
+    *,
+    folder: Path | None,
+    format: str,
+    on_result: Callable[[FileTranscript], None] | None,
+) -> list[FileTranscript]:
+    """Transcribe each file. `load` is called once the files and `folder` have been checked."""
+    if format not in SUFFIXES:
+        raise UserError(f"There is no format named {format}. Choose text, json, srt or vtt.")
+    files = _find_audio_files(paths)
+    if format in ("srt", "vtt") and len(files) > 1 and not folder:
+        raise UserError("Each recording needs a subtitle file of its own. Add -o FOLDER.")
+    outputs = _output_files(files, folder, SUFFIXES[format]) if folder else {}
+    recogniser, results = load(), []
+    for path, _ in files:
+        try:
+            result = cast(FileTranscript, {"path": path, **recogniser.transcribe(path)})
+        except UserError as error:
+            if len(files) == 1:
+                raise
+            note(f"error: {error}")
+            result = {"path": path, "error": str(error)}
+        if outputs and "text" in result:
+            outputs[path].parent.mkdir(parents=True, exist_ok=True)
+            write_text(outputs[path], format_transcript(result, format))
+        results.append(result)
+        if on_result:
+            on_result(result)
+    if results and all("error" in result for result in results):
+        raise UserError(f"None of the {len(results)} files can be transcribed. See above.")
+    return results
+
+
+def format_transcript(result: FileTranscript, format: str) -> str:
+    if format == "json":
+        line = json.dumps(result, ensure_ascii=False)
+        return line.encode(errors="backslashreplace").decode() + "\n"  # A path may not be UTF-8.
+    if format == "text":
+        return f"{result['text']}\n"
+    # A model that gives no times gets one cue for the whole recording.
+    whole = Word(
+        word=result["text"], start=0.0, end=result["seconds"], confidence=result["confidence"]
+    )
+    return subtitles(result.get("words", [whole]), result["seconds"], format)
+
+
+def _find_audio_files(paths: Sequence[str | Path]) -> list[tuple[str, Path]]:
+    """Each file as the user would name it, and its name below the folder that it was found in."""
+    files: list[tuple[str, Path]] = []
+    for path in paths:
+        if not Path(path).is_dir():
+            files.append((str(path), Path(Path(path).name)))
+            continue
+        root = os.path.abspath(path)  # noqa: PTH100
+        inside = [
+            Path(folder, name).relative_to(root)
+            for folder, names in Folder(Path(path)).walk(root)
+            for name in filter(is_audio, names)
+        ]
+        if not inside:
+            raise UserError(f"{path} holds no audio files. Name a recording, or a folder of them.")
+        files += [(str(Path(path) / name), name) for name in inside]
+    return files
+
+
+def _output_files(recordings: list[tuple[str, Path]], folder: Path, suffix: str) -> dict[str, Path]:
+    """The output of talk.mp3 is talk.srt, or talk.mp3.srt if there is also a talk.wav."""
+    names = dict(recordings)
+    stems = Counter(name.with_suffix("") for name in names.values())
+    outputs = {
+        path: folder
+        / f"{name if stems[name.with_suffix('')] > 1 else name.with_suffix('')}{suffix}"
+        for path, name in names.items()
+    }
+    for output, count in Counter(outputs.values()).items():
+        if count > 1:
+            raise UserError(f"Two files would both give {output}. Name the folder that holds both.")
+        if output.exists():
+            raise UserError(f"{output} exists, and is left as it is. Delete it, or change -o.")
+    return outputs

@@ -1,0 +1,78 @@
+"""One call of `train`, as plain values that another process can be given, and its result."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Required, TypedDict
+
+from earsmith.runs.folder import Run
+from earsmith.settings.loading import Tables, merged, validated
+from earsmith.settings.run import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainRequest:
+    data: str
+    """A store, a raw corpus, or a link to an archive, as the user named it."""
+    output: str
+    overrides: Tables
+    """The settings that the user gave, by table. They beat every default."""
+    trial: bool
+    started: float
+    """When the job began, by the wall clock. Its time limit counts from here."""
+    is_submitted: bool = False
+    """Whether this is a job that `train --on` gave to a scheduler."""
+
+    @property
+    def run(self) -> Run:
+        return Run(Path(self.output))
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The overrides, with the fallbacks for the rest. A model's defaults are not in it."""
+        return validated(Settings, self.overrides)
+
+    def overriding(self, tables: Tables) -> "TrainRequest":
+        return replace(self, overrides=merged(self.overrides, tables))
+
+
+class Forecast(TypedDict, total=False):
+    audio_seconds_a_second: float
+    hours_an_epoch: float
+    epochs: float
+    hours: float
+    """Still to go."""
+    jobs: int
+    hopeless: bool
+    preset_that_fits: str | None
+    checkpoint_bytes: int
+    peak_memory_bytes: int
+
+
+class TrainResult(Forecast, total=False):
+    """What `train` returns. Which keys it has depends on its `state`."""
+
+    state: Required[Literal["finished", "paused", "trial", "submitted", "dry-run"]]
+    run: str
+
+    # finished and paused
+    reason: str
+    model: str | None
+    step: int
+    epochs_done: float
+    elapsed_seconds: float
+    audio_seconds: float
+    dev_clips: int
+    dev_loss: float | None
+    dev_wer: float
+    dev_cer: float
+    dev_accuracy: float
+    dev_wer_with_lm: float
+    dev_cer_with_lm: float
+
+    # trial, which also has the keys of `Forecast`
+    summary: str
+
+    # submitted and dry-run
+    job: str
+    script: str

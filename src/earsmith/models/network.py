@@ -1,0 +1,59 @@
+"""`Network`: a module that turns audio into logits. Its family adds the loss and the decoder."""
+
+import torch
+from torch import Tensor, nn
+
+from earsmith.features.augment import Augmentation
+
+
+class Network(nn.Module):
+    """Audio in, logits out. Padding must never change the logits of a clip's own frames."""
+
+    frame_samples: int = 0
+    """Samples between two output frames; 0 for a classifier."""
+    least_samples: int = 1
+    """A shorter clip is lengthened with silence before `forward` sees it."""
+    perturbs_speed: bool = False
+    """True if `forward` applies `augmentation.speeds` itself, as `LogMel` does. It is then given
+    the audio as recorded, with `samples` already at the new speed."""
+
+    def frames(self, samples: Tensor) -> Tensor:
+        """(clips,): the output frames for clips of these lengths. A classifier has one."""
+        raise NotImplementedError
+
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        """Zero-padded (clips, samples) audio to (clips, frames, outputs) logits.
+
+        `samples` stays on the CPU, so that shapes are known without waiting for a GPU.
+        `augmentation` is None outside training.
+        """
+        raise NotImplementedError
+
+    def weighted_logits(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation
+    ) -> list[tuple[float, Tensor]]:
+        """The logits that training takes a loss on, each with its weight; `forward`'s first."""
+        return [(1.0, self(audio, samples, augmentation))]
+
+    def at_step(self, step: int) -> None:
+        """Called before each step, counted from 1: the place to set `requires_grad`."""
+
+    def compile_layers(self) -> None:
+        """For `execution.compile`. The layers of a stack share one graph, for any shape."""
+        for layer in stacked_layers(self):
+            layer.compile(dynamic=True)
+
+
+class PooledNetwork(Network):
+    """A network that pools its `LogMel` features into one frame of logits per clip."""
+
+    perturbs_speed = True
+
+    def frames(self, samples: Tensor) -> Tensor:
+        return torch.ones_like(samples)
+
+
+def stacked_layers(module: nn.Module) -> list[nn.Module]:
+    """The layers in the module's own `nn.ModuleList`s."""
+    stacks = [child for child in module.children() if isinstance(child, nn.ModuleList)]
+    return [layer for stack in stacks for layer in stack]

@@ -1,0 +1,197 @@
+"""Building a rank's trainer from the plan: the model, its weights, and all that surrounds it."""
+
+import math
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.console import duration, note, warn
+from earsmith.errors import UserError
+from earsmith.families.building import architecture_of, build_model, header_of, read_weights
+from earsmith.families.model import SpeechModel
+from earsmith.families.recogniser import ModelInfo
+from earsmith.launch.local import EventHandler
+from earsmith.machine.cores import processor_name
+from earsmith.models.registry import saved_name
+from earsmith.models.tensors import DamagedError
+from earsmith.models.transfer import transfer
+from earsmith.parallel.process_group import ProcessGroup
+from earsmith.planning.randomness import Stream, seed_of
+from earsmith.runs.folder import JobHardware
+from earsmith.runs.model import ModelHeader, model_folder
+from earsmith.training.callbacks.base import CallbackList, TrainerCallback
+from earsmith.training.callbacks.best import BestCheckpoints
+from earsmith.training.callbacks.evaluation import Evaluator
+from earsmith.training.callbacks.reporting import Display, MetricsWriter, Warnings, tensorboard_for
+from earsmith.training.callbacks.user import UserCallbacks
+from earsmith.training.checkpoints import Checkpointer, restore, restore_newest
+from earsmith.training.forecast import Forecaster
+from earsmith.training.hardware import PRECISIONS, choose_precision
+from earsmith.training.job import Job
+from earsmith.training.loader import Loader
+from earsmith.training.loop import Trainer
+from earsmith.training.memory import fit_micro_batch
+from earsmith.training.plan_run import RunPlan
+from earsmith.training.progress import Progress
+from earsmith.training.schedule import Schedule
+from earsmith.training.step import Stepper
+from earsmith.training.stop_policy import StopPolicy
+
+
+def build_trainer(plan: RunPlan, job: Job, on_event: EventHandler | None) -> Trainer:
+    settings, group = plan.settings, job.group
+    model = _build_model(plan, group.device)
+    takes_requests = group.gather(on_event is not None)[0]
+    stop_policy = StopPolicy(job, settings, model.parameter_count, takes_requests=takes_requests)
+    precision = choose_precision(settings.execution, group.device, model.parameter_count)
+    stepper = Stepper(model, plan, group, PRECISIONS[precision])
+
+    restored = _load_weights(stepper, plan, group)
+    progress = restored or Progress()
+    schedule = Schedule(settings, progress)
+    schedule.adapt_to_length()
+    loader = Loader(plan, model, group, epoch=progress.epoch, step=progress.step_in_epoch)
+    job.cleanup.enter_context(closing(loader))
+    fit_micro_batch(stepper, plan, group, progress)
+
+    callbacks = CallbackList()
+    header = _header(model, plan)
+    forecaster = Forecaster(plan, stepper, schedule, stop_policy)
+    evaluator = Evaluator(
+        plan=plan,
+        model=model,
+        recogniser=model.recogniser(ModelInfo.of(plan.family, header)),
+        micro_batch_seconds=lambda: stepper.micro_batch_seconds,
+        schedule=schedule,
+        group=group,
+        stop_policy=stop_policy,
+        callbacks=callbacks,
+    )
+    callbacks.add(evaluator)
+    if group.is_first:
+        _introduce(plan, stepper, group, precision, progress)
+        _record_hardware(job, precision)
+        callbacks.add(*_reporters(job, schedule), BestCheckpoints(plan, model, header, progress))
+        if not job.request.trial:
+            callbacks.add(forecaster)
+        if on_event:
+            callbacks.add(UserCallbacks(on_event, schedule, stop_policy))
+
+    return Trainer(
+        plan=plan,
+        progress=progress,
+        schedule=schedule,
+        loader=loader,
+        stepper=stepper,
+        stop_policy=stop_policy,
+        forecaster=forecaster,
+        callbacks=callbacks,
+        checkpointer=Checkpointer(
+            run=plan.run,
+            network=model.saved_module,
+            optimizer=stepper.optimizer,
+            progress=progress,
+            keep=settings.checkpoint.keep,
+            group=group,
+            stop_policy=stop_policy,
+            callbacks=callbacks,
+            is_resumed=restored is not None,
+        ),
+    )
+
+
+def _build_model(plan: RunPlan, device: torch.device) -> SpeechModel:
+    settings = plan.settings
+    torch.manual_seed(seed_of(Stream.WEIGHTS, settings.seed))
+    name, options = settings.model.name or "", settings.model.options
+    model = build_model(name, options, plan.family, plan.tokenizer).to(device)
+    if settings.execution.compile and device.type != "cpu":
+        model.compile_layers()
+    return model
+
+
+def _load_weights(stepper: Stepper, plan: RunPlan, group: ProcessGroup) -> Progress | None:
+    """Rank 0 decides where the weights come from. Returns None for a run that starts at step 1."""
+    network, progress = stepper.model.saved_module, None
+    if group.is_first and not (progress := restore_newest(plan.run, network, stepper.optimizer)):
+        _initialise(stepper.model, plan)
+    step = group.gather(progress and progress.step)[0]
+    if step is None:
+        group.broadcast_(network.state_dict().values())
+    elif not group.is_first:
+        try:
+            progress = restore(plan.run, step, network, stepper.optimizer)
+        except DamagedError as error:
+            raise UserError(
+                f"Rank {group.rank} cannot read the checkpoint that rank 0 can ({error}). "
+                f"Put {plan.run.path} on a file system that all nodes share."
+            ) from error
+    return progress
+
+
+def _initialise(model: SpeechModel, plan: RunPlan) -> None:
+    """Load the weights of --init, or of a pretrained model. Any other keeps its random ones."""
+    name, init = plan.settings.model.name or "", plan.settings.model.init
+    architecture, tokens = architecture_of(name), plan.tokenizer.tokens
+    if init:
+        folder = model_folder(Path(init))
+        weights, old_tokens = read_weights(folder), ModelHeader.read(folder).vocabulary["tokens"]
+        shared = transfer(model.saved_module, weights, architecture.head, old_tokens, tokens, init)
+        note(f"Starting from {init}, which knows {shared} of the {len(tokens)} outputs.")
+    elif architecture.initialise:
+        architecture.initialise(model.saved_module, name, plan.tokenizer)
+
+
+def _header(model: SpeechModel, plan: RunPlan) -> ModelHeader:
+    name, options = saved_name(plan.settings.model.name or ""), plan.settings.model.options
+    usual_seconds = round(float(np.quantile(plan.train.samples, 0.95)) / SAMPLE_RATE, 1)
+    return replace(header_of(model, name, options, plan.normaliser), usual_seconds=usual_seconds)
+
+
+def _reporters(job: Job, schedule: Schedule) -> list[TrainerCallback]:
+    return [
+        MetricsWriter(job, schedule.progress),
+        *tensorboard_for(job, schedule.progress),
+        Display(schedule, job.cleanup),
+        Warnings(schedule),
+    ]
+
+
+def _record_hardware(job: Job, precision: str) -> None:
+    device, state = job.group.device, job.run.state()
+    used = JobHardware(
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else processor_name(),
+        ranks=job.group.size,
+        threads=torch.get_num_threads(),
+        precision=precision,
+    )
+    by_job = state.get("hardware", {}) | {str(state["job"]): used}
+    job.run.record("running", "training", hardware=by_job)
+
+
+def _introduce(
+    plan: RunPlan, stepper: Stepper, group: ProcessGroup, precision: str, progress: Progress
+) -> None:
+    settings, train, tokenizer = plan.settings, plan.train, plan.tokenizer
+    note(
+        f"Model: {settings.model.name}, {stepper.model.parameter_count / 1e6:.2f}M parameters, "
+        f"{len(tokenizer):,} {tokenizer.kind}\n"
+        f"Data: {len(train):,} clips, {duration(train.seconds)}, "
+        f"in steps of {settings.batch.seconds:g} s\n"
+        f"Device: {group.device.type}, {precision}, {group.size} process(es) of "
+        f"{torch.get_num_threads()} thread(s), micro-batches of {stepper.micro_batch_seconds:.0f} s"
+    )
+    if progress.step:
+        note(f"Continuing from step {progress.step:,}.")
+    clip_seconds = train.seconds / len(train)
+    clips = min(settings.batch.seconds / clip_seconds, len(train))
+    if group.size > 1 and clips < 1.5 * group.size:
+        enough = math.ceil(2 * group.size * clip_seconds)
+        warn(
+            f"A step has about {clips:.0f} clip(s), too few to feed {group.size} ranks: some will "
+            f"idle. Use fewer, or start a run with batch.seconds={enough} or more."
+        )

@@ -1,0 +1,1 @@
+"""What happens around the steps: evaluation, keeping the best weights, and reporting."""

@@ -1,0 +1,151 @@
+"""Evaluation on dev, shared among the ranks, and what follows from it: the best, and patience."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain, islice, repeat
+
+import torch
+
+from earsmith.families.batching import batches_by_length, read_batches
+from earsmith.families.model import DevResult, SpeechModel
+from earsmith.families.recogniser import Recogniser
+from earsmith.parallel.process_group import ProcessGroup
+from earsmith.scoring.metric import Metric
+from earsmith.training.callbacks.base import CallbackList, EvaluationEvent, TrainerCallback
+from earsmith.training.callbacks.best import average_weights
+from earsmith.training.plan_run import RunPlan
+from earsmith.training.progress import DevScore, Progress
+from earsmith.training.schedule import Schedule
+from earsmith.training.stop_policy import StopPolicy
+
+MOST_BATCH_SECONDS = 400
+RECENT_LOSSES = 4
+# Above this error the output is still mostly empty, and only the loss shows any learning.
+UNTRAINED_ERROR = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluator(TrainerCallback):
+    """Every rank has one. It tells the other callbacks of each result."""
+
+    plan: RunPlan
+    model: SpeechModel
+    recogniser: Recogniser
+    micro_batch_seconds: Callable[[], float]
+    """The size of a training micro-batch now. It shrinks if the device runs out of memory."""
+    schedule: Schedule
+    group: ProcessGroup
+    stop_policy: StopPolicy
+    callbacks: CallbackList
+
+    def between_steps(self) -> None:
+        """Evaluate if it is due. An evaluation that a pause interrupts is due again afterwards."""
+        progress, settings = self.schedule.progress, self.plan.settings
+        is_due = progress.step % settings.evaluation.every_steps == 0 or self.schedule.is_over
+        if not is_due or progress.evaluated_step >= progress.step or not len(self.plan.dev):
+            return
+        if not (evaluated := self._evaluate()):
+            return
+        score, metric = evaluated
+        record_score(progress, score, keep=settings.evaluation.average)
+        is_out_of_patience = 0 < settings.length.patience <= progress.since_better
+        if stops_early := is_out_of_patience and not progress.cool_down:
+            self.schedule.stop_early()
+        is_best = progress.best[0]["step"] == progress.step
+        self._announce(score, metric, is_best=is_best, stops_early=stops_early, averaged_steps=[])
+
+    def after_last_step(self) -> None:
+        """Evaluate the mean of the best weights. It becomes the model if it is no worse."""
+        best, network = self.schedule.progress.best, self.model.saved_module
+        steps = sorted(score["step"] for score in best)
+        mean = average_weights(self.plan.run, steps) if self.group.is_first and best[1:] else None
+        if not self.group.sum(mean is not None)[0]:
+            return
+        if mean:
+            network.load_state_dict(mean)
+        self.group.broadcast_(network.state_dict().values())
+        if evaluated := self._evaluate():
+            score, metric = evaluated
+            is_best = score["error"] <= best[0]["error"]
+            self._announce(score, metric, is_best=is_best, stops_early=False, averaged_steps=steps)
+
+    def _evaluate(self) -> tuple[DevScore, Metric] | None:
+        """The same result on every rank, or None once the ranks have agreed to pause."""
+        if (results := self._decode_dev()) is None:
+            return None
+        # The store's normalised text is spelt as the training targets are.
+        references = self.plan.dev.column("text").to_pylist()
+        metric = self.recogniser.score(self.plan.dev, references, [one.text for one in results])
+        total, weight = sum(r.loss for r in results), sum(r.weight for r in results)
+        loss = total / weight if weight and math.isfinite(total) else None
+        rates = {f"dev_{name}": rate for name, rate in metric.rates(metric.total).items()}
+        score = DevScore(
+            step=self.schedule.progress.step,
+            error=metric.error,
+            loss=loss,
+            figures={**rates, "dev_loss": loss, "dev_clips": len(results)},
+        )
+        return score, metric
+
+    @torch.no_grad()
+    def _decode_dev(self) -> list[DevResult] | None:
+        dev, group = self.plan.dev, self.group
+        # Without gradients, twice training's micro-batch fits.
+        seconds = min(2 * self.micro_batch_seconds(), MOST_BATCH_SECONDS)
+        batches = batches_by_length(dev.samples, seconds)
+        local_batches = read_batches(dev, batches[group.rank :: group.size])
+        targets = self.plan.family.targets(dev).to_pylist()
+        local_results: list[tuple[int, DevResult]] = []
+        self.model.eval()
+        # A rank that has run out of batches still takes part in each poll.
+        rounds = math.ceil(len(batches) / group.size)
+        for rows, audio in islice(chain(local_batches, repeat(([], []))), rounds):
+            if rows:
+                results = self.model.validate(self.recogniser, audio, [targets[r] for r in rows])
+                local_results += zip(rows, results, strict=True)
+            self.stop_policy.poll()
+            if self.stop_policy.reason:
+                return None
+        return [DevResult(*result) for _, result in sorted(chain(*group.gather(local_results)))]
+
+    def _announce(
+        self,
+        score: DevScore,
+        metric: Metric,
+        *,
+        is_best: bool,
+        stops_early: bool,
+        averaged_steps: list[int],
+    ) -> None:
+        event = EvaluationEvent(
+            step=score["step"],
+            error=score["error"],
+            figures=score["figures"],
+            references=list(metric.references),
+            hypotheses=list(metric.hypotheses),
+            is_best=is_best,
+            stops_early=stops_early,
+            averaged_steps=averaged_steps,
+        )
+        with self.stop_policy.outside_steps():
+            self.callbacks.on_evaluation(event)
+
+
+def record_score(progress: Progress, score: DevScore, keep: int) -> None:
+    """Update the `keep` best scores, and the count for early stopping."""
+    loss, lowest = score["loss"], progress.lowest_dev_loss
+    is_lowest = loss is not None and (lowest is None or loss < lowest)
+    best_error = progress.best[0]["error"] if progress.best else math.inf
+    is_better = score["error"] < best_error or (best_error > UNTRAINED_ERROR and is_lowest)
+    progress.since_better = 0 if is_better else progress.since_better + 1
+    progress.best = sorted([*progress.best, score], key=_sort_key)[:keep]
+    progress.lowest_dev_loss = loss if is_lowest else lowest
+    if loss is not None:
+        progress.dev_losses = [*progress.dev_losses, loss][-RECENT_LOSSES:]
+    progress.evaluated_step = progress.step
+
+
+def _sort_key(score: DevScore) -> tuple[float, float]:
+    """Lower is better. The loss breaks ties, which are many on a small dev split."""
+    return score["error"], math.inf if score["loss"] is None else score["loss"]

@@ -1,0 +1,201 @@
+"""What rank 0 records and shows while training: metrics, TensorBoard, the display and warnings."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from importlib.util import find_spec
+from itertools import pairwise
+
+from earsmith.console import Status, duration, note, warn
+from earsmith.runs.metrics import MetricsLog
+from earsmith.scoring.metric import describe_rates, rates_in
+from earsmith.training.callbacks.base import EvaluationEvent, StepEvent, TrainerCallback
+from earsmith.training.callbacks.evaluation import RECENT_LOSSES
+from earsmith.training.job import Job
+from earsmith.training.progress import Progress
+from earsmith.training.schedule import Schedule
+
+# A new model's output is blank. That is a fault only if it outlasts both the warm-up and this many
+# steps, or this share of the run.
+BLANK_STEPS, BLANK_SHARE = 1_000, 0.25
+_NAMED_CLIPS = 8
+_EVALUATION_LINE_SECONDS = 20.0
+
+
+class MetricsWriter(TrainerCallback):
+    """Writes `metrics.jsonl`."""
+
+    def __init__(self, job: Job, progress: Progress) -> None:
+        self._progress, self._tags = (
+            progress,
+            {"ranks": job.group.size, "job": job.run.state()["job"]},
+        )
+        log = MetricsLog(job.run.metrics_file, progress.metrics_bytes)
+        self._log = job.cleanup.enter_context(closing(log))
+
+    def on_step(self, event: StepEvent) -> None:
+        self._log.write(
+            {
+                "step": event.step,
+                "loss": event.loss,
+                **event.figures,
+                "audio_seconds": event.audio_seconds,
+                "clips": event.clips,
+                "epoch": event.epoch,
+                "fraction": round(event.fraction, 6),
+                "learning_rate": event.learning_rate,
+                "gradient_norm": event.gradient_norm,
+                "seconds": round(event.seconds, 5),
+                "wait_seconds": round(event.wait_seconds, 5),
+                "elapsed_seconds": round(event.elapsed_seconds, 3),
+                **({"skipped": event.skipped} if event.skipped else {}),
+                **({"skipped_clips": event.skipped_clips} if event.skipped_clips else {}),
+                **self._tags,
+            }
+        )
+
+    def on_evaluation(self, event: EvaluationEvent) -> None:
+        averaged = {"averaged_steps": event.averaged_steps} if event.averaged_steps else {}
+        self._log.write({"step": event.step, **event.figures, **averaged, **self._tags})
+
+    def before_checkpoint(self) -> None:
+        self._progress.metrics_bytes = self._log.sync()
+
+
+class TensorBoardWriter(TrainerCallback):
+    """A fault in writing its events never stops the run."""
+
+    def __init__(self, job: Job, progress: Progress) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # The path is absolute, since TensorBoard takes a name with :// in it for an address.
+        folder = (job.run.logs / "tensorboard").absolute()
+        self._writer = SummaryWriter(str(folder), purge_step=progress.step + 1, flush_secs=10)
+        job.cleanup.callback(self._close)
+
+    def on_step(self, event: StepEvent) -> None:
+        if event.step <= 100 or event.step % 10 == 0:
+            values = {
+                "train/loss": event.loss,
+                "train/learning_rate": event.learning_rate,
+                "train/gradient_norm": event.gradient_norm,
+            }
+            self._plot(values, event.step)
+
+    def on_evaluation(self, event: EvaluationEvent) -> None:
+        if not event.averaged_steps:
+            curves = event.figures.keys() - {"dev_clips"}
+            self._plot(
+                {name.replace("_", "/", 1): event.figures[name] for name in curves}, event.step
+            )
+
+    def _plot(self, values: Mapping[str, float | None], step: int) -> None:
+        for tag, value in values.items():
+            if value is not None:
+                with suppress(OSError):
+                    self._writer.add_scalar(tag, value, step)
+
+    def _close(self) -> None:
+        with suppress(OSError):
+            self._writer.close()
+
+
+def tensorboard_for(job: Job, progress: Progress) -> list[TrainerCallback]:
+    """Empty if it is turned off, or not installed."""
+    is_on = job.request.settings.execution.tensorboard and find_spec("tensorboard")
+    return [TensorBoardWriter(job, progress)] if is_on else []
+
+
+class Display(TrainerCallback):
+    """The progress line, and one dev clip to show how the model is doing."""
+
+    def __init__(self, schedule: Schedule, cleanup: ExitStack) -> None:
+        self._schedule, self._progress = schedule, schedule.progress
+        self._status = cleanup.enter_context(Status())
+        self._recent_steps: deque[StepEvent] = deque(maxlen=200)
+        self._recent_losses: deque[float] = deque(maxlen=50)
+        self._dev_rates, self._sample_lines, self._last_noted = "", list[str](), 0.0
+
+    def on_step(self, event: StepEvent) -> None:
+        self._recent_steps.append(event)
+        if not event.skipped:
+            self._recent_losses.append(event.loss)
+        if self._status.due:
+            self._status.show(event.fraction, self._line(), *self._sample_lines)
+
+    def on_evaluation(self, event: EvaluationEvent) -> None:
+        if event.averaged_steps:
+            return
+        self._dev_rates = f"dev {describe_rates(rates_in(event.figures, 'dev_'))}"
+        self._sample_lines = [
+            f"  said:  {event.references[-1][:200]}",
+            f"  heard: {event.hypotheses[-1][:200]}",
+        ]
+        if event.stops_early:
+            evaluations = self._progress.since_better
+            note(f"Dev has not improved in {evaluations} evaluations: stopping early.")
+        now = time.monotonic()
+        if now - self._last_noted >= _EVALUATION_LINE_SECONDS or self._schedule.is_over:
+            self._last_noted = now
+            note("\n".join([self._line(), *self._sample_lines]))
+
+    def _line(self) -> str:
+        parts = [f"step {self._progress.step:,}", f"epoch {self._progress.epochs_done:.1f}"]
+        if losses := self._recent_losses:
+            parts.append(f"loss {sum(losses) / len(losses):.3f}")
+        parts += filter(None, [self._dev_rates])
+        if len(self._recent_steps) > 1:
+            first, *later = self._recent_steps
+            seconds = later[-1].elapsed_seconds - first.elapsed_seconds
+            throughput = sum(step.audio_seconds for step in later) / max(seconds, 1e-9)
+            done = later[-1].fraction
+            left = (1 - done) * seconds / max(done - first.fraction, 1e-12)
+            parts += [f"{throughput:,.0f} audio s/s", f"{duration(left)} left"]
+        return "  ".join(parts)
+
+
+class Warnings(TrainerCallback):
+    """Names skipped steps, and the signs that a run is going wrong."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._settings, self._progress = schedule.settings, schedule.progress
+        self._given: set[str] = set()
+
+    def on_step(self, event: StepEvent) -> None:
+        if clips := event.skipped_clips:
+            names = ", ".join(clips[:_NAMED_CLIPS])
+            more = ", and more in metrics.jsonl" * (len(clips) > _NAMED_CLIPS)
+            warn(f"Step {event.step} is skipped: it is not finite with {names}{more}.")
+        blank_steps = self._progress.blank_in_a_row
+        blank_share = event.fraction * blank_steps / event.step
+        if blank_steps > max(BLANK_STEPS, self._settings.schedule.warmup_steps) or (
+            blank_share >= BLANK_SHARE and blank_steps >= 5
+        ):
+            self._warn_once(
+                "The model's output stays blank. Unless the run is simply very short, check "
+                f"optimizer.learning_rate (now {self._settings.optimizer.learning_rate:g}), and "
+                "that the transcripts belong to their audio."
+            )
+
+    def on_evaluation(self, event: EvaluationEvent) -> None:
+        if not event.averaged_steps and loss_keeps_rising(self._progress):
+            self._warn_once(
+                "The dev loss keeps rising: the model is learning the training clips by heart. "
+                "The best model is kept. More data, augmentation or dropout would help."
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._given:
+            self._given.add(message)
+            warn(message)
+
+
+def loss_keeps_rising(progress: Progress) -> bool:
+    losses, lowest = progress.dev_losses, progress.lowest_dev_loss
+    # While the error still falls, a rising loss means only that the model grows more confident.
+    if len(losses) < RECENT_LOSSES or lowest is None or progress.since_better < RECENT_LOSSES - 1:
+        return False
+    is_steady = all(earlier < later for earlier, later in pairwise(losses))
+    has_turned = is_steady and losses[0] <= 1.02 * lowest and losses[-1] > 1.1 * lowest
+    return has_turned or min(losses) > 1.3 * lowest + 0.05

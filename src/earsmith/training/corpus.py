@@ -1,0 +1,85 @@
+"""From the `data` that `train` was given to a store."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from earsmith.console import note
+from earsmith.corpora.downloads import archive_named, fetch_into
+from earsmith.errors import UserError
+from earsmith.launch.request import TrainRequest
+from earsmith.settings.data import DataSettings
+from earsmith.store.building import OtherStoreError, build_store, sample_store
+from earsmith.store.reader import HEADER, Store, is_store
+from earsmith.store.summary import remarks
+from earsmith.training.job import Job
+
+TRIAL_CLIPS = 2_000
+# A shorter time limit does not interrupt preparing, which might then never get past its listing.
+INTERRUPTIBLE_SECONDS = 300
+
+
+def open_store(job: Job, settings: DataSettings) -> tuple[Store, float]:
+    """The store, prepared if need be, and how many times as large as it the corpus is.
+
+    That is 1, except in a trial, which prepares only a sample. A stop raises `Interrupted`.
+    """
+    run, corpus = job.run, _local_path(job.request)
+    if is_store(corpus):
+        return Store(corpus), 1.0
+    with job.stops.interrupting(), _stopping_at_time_limit(job):
+        if archive := archive_named(job.request.data):
+            fetch_into(archive, run.downloads)
+        if job.request.trial:
+            return sample_store(corpus, run.data, settings, TRIAL_CLIPS)
+        note(f"{corpus} is a raw corpus, so it is prepared into {run.data}.")
+        store = build_store([corpus], run.data, settings)
+    for line in remarks(store):
+        note(line)
+    return store, 1.0
+
+
+def reopen_store(job: Job, settings: DataSettings) -> Store:
+    """The store of a run that continues. It must hold the data that the run began with."""
+    run, corpus, state, store = job.run, _local_path(job.request), job.run.state(), None
+    if is_store(corpus):
+        store = Store(corpus)
+    elif state["owns_store"] and _was_made_from(run.data, corpus):
+        store = Store(run.data)
+    elif state["owns_store"]:  # The corpus has moved, or the run's store was deleted.
+        exclude = job.request.settings.data.exclude or settings.exclude
+        with suppress(OtherStoreError):
+            store, _ = open_store(job, settings.model_copy(update={"exclude": exclude}))
+    if store is None or store.fingerprint != state["store"]:
+        raise UserError(
+            f"{run.path} holds a different run, on other data than {corpus}. Name the data that "
+            f"it began with; or give -o a new folder, with --init {run.path} to start from "
+            "this run's best weights."
+        )
+    return store
+
+
+def _local_path(request: TrainRequest) -> Path:
+    archive = archive_named(request.data)
+    return request.run.downloads / archive.name if archive else Path(request.data)
+
+
+def _was_made_from(store: Path, corpus: Path) -> bool:
+    sources = Store(store).header["sources"] if (store / HEADER).exists() else []
+    return [source["path"] for source in sources] == [str(corpus.resolve())]
+
+
+@contextmanager
+def _stopping_at_time_limit(job: Job) -> Iterator[None]:
+    limit = job.request.settings.execution.time_limit or 0
+    left = 0.98 * limit - (time.time() - job.request.started)
+    timer = threading.Timer(left, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1))
+    if limit >= INTERRUPTIBLE_SECONDS and signal.getsignal(signal.SIGUSR1) is job.stops:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

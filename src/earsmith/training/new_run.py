@@ -1,0 +1,161 @@
+"""The files that fix a new run: its clips, its tokenizer and its settings."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.console import duration, note, warn
+from earsmith.errors import UserError
+from earsmith.families.building import build_model
+from earsmith.families.decoding_options import DecodingOptions
+from earsmith.families.model import SpeechModel
+from earsmith.families.recogniser import ModelInfo
+from earsmith.files import replacing, spreadsheet_cell, write_json
+from earsmith.launch.request import TrainRequest
+from earsmith.planning.epoch import perturbed
+from earsmith.runs.config import write_settings
+from earsmith.runs.folder import Run
+from earsmith.runs.model import USUAL_SECONDS
+from earsmith.settings.data import DataSettings, Limit
+from earsmith.settings.loading import merged, validated
+from earsmith.settings.run import Settings
+from earsmith.store.of_run import corpus_record
+from earsmith.store.reader import Clips, Store
+from earsmith.store.subsets import read_blocklist
+from earsmith.text.languages import DOTLESS_I, UNKNOWN, base_of, language_code
+from earsmith.training.defaults import choose_lengths, choose_recipe
+from earsmith.training.hardware import Hardware
+
+CLIPS, LEFT_OUT = "clips.npz", "left-out.tsv"
+_NAMED_CLIPS = 5
+# The keys of [data] that a store fixes when it is prepared.
+_STORE_SETTINGS = ("language", "storage", "alphabet", "replacements", "all_validated")
+
+
+def write_new_run(
+    request: TrainRequest, store: Store, hardware: Hardware, corpus_scale: float
+) -> None:
+    """`config.toml` is written last, so a run that has it has all the rest."""
+    run, data_settings = request.run, request.settings.data
+    owns_store = store.path == run.data
+    _check_store_settings(store, data_settings)
+    # A store that the run prepared itself has had the limit and the blocklist applied.
+    clips = store.all if owns_store else _select(store, data_settings)
+    train, dev = clips.split("train"), clips.split("dev")
+    if not len(train):
+        raise UserError(
+            f"{store.path} has no training clips. Add a corpus with a train split, or loosen "
+            "--limit and --exclude."
+        )
+
+    recipe = choose_recipe(request, train, hardware, corpus_scale)
+    options = recipe.settings.model.options
+    model = build_model(recipe.workload.name, options, recipe.family, recipe.tokenizer)
+    if lm := recipe.settings.evaluation.lm:
+        _check_language_model(Path(lm), model, store)
+    fits, joinable = _learnable_clips(run, train, model, recipe.settings)
+    settings, dev_seconds = choose_lengths(request, recipe, model.parameter_count, dev.seconds)
+    evaluated = dev.sampled(dev_seconds)
+    if len(evaluated) < len(dev):
+        note(f"Evaluating on a fixed {len(evaluated):,} of the {len(dev):,} dev clips.")
+    elif not len(dev):
+        warn("There is no dev split, so the last weights are kept and nothing stops early.")
+
+    run.record(
+        "running",
+        "setting up",
+        family=recipe.family.name,
+        store=store.fingerprint,
+        owns_store=owns_store,
+        blocklist=blocklist_digest(data_settings),
+    )
+    write_json(run.vocabulary_file, recipe.tokenizer.to_dict())
+    write_json(run.corpus_file, corpus_record(train.take(fits)))
+    with replacing(run.path / CLIPS) as partial, partial.open("wb") as file:
+        np.savez(file, train=train.rows[fits], dev=evaluated.rows, joinable=joinable[fits])
+    made_with = {key: store.header["settings"][key] for key in _STORE_SETTINGS}
+    made_with["language"] = data_settings.language or store.normaliser.language
+    write_settings(run, validated(Settings, merged(settings.model_dump(), {"data": made_with})))
+
+
+def blocklist_digest(settings: DataSettings) -> str | None:
+    if not settings.exclude:
+        return None
+    entries = sorted(read_blocklist(Path(settings.exclude)))
+    return hashlib.sha256("\n".join(entries).encode()).hexdigest()
+
+
+def _check_store_settings(store: Store, settings: DataSettings) -> None:
+    made_with = {**store.header["settings"], "language": store.header["language"]}
+    for key in set(_STORE_SETTINGS) & settings.model_fields_set:
+        value = getattr(settings, key)
+        if not (_gives_same_texts(store, value) if key == "language" else value == made_with[key]):
+            raise UserError(
+                f"{store.path} was prepared with data.{key} = {made_with[key]!r}, not {value!r}. "
+                "Leave that setting out, or prepare the corpus again with it."
+            )
+
+
+def _gives_same_texts(store: Store, language: str | None) -> bool:
+    """Whether preparing in this language would have given the texts that the store has."""
+    named, stored = base_of(language_code(language or UNKNOWN)), base_of(store.normaliser.language)
+    has_digits = store.header["findings"]["clips_with_digits"]
+    is_harmless = stored == UNKNOWN and not has_digits and named not in DOTLESS_I
+    return named in (stored, UNKNOWN) or is_harmless
+
+
+def _select(store: Store, settings: DataSettings) -> Clips:
+    clips = store.all
+    if settings.exclude:
+        clips = clips.without(read_blocklist(Path(settings.exclude)))
+        note(f"{settings.exclude} leaves out {len(store.all) - len(clips):,} clip(s).")
+    return clips.limited(Limit.parse(settings.limit)) if settings.limit else clips
+
+
+def _check_language_model(lm: Path, model: SpeechModel, store: Store) -> None:
+    """It is used only after training, which is too late to learn that it does not fit."""
+    info = ModelInfo(
+        family=model.family,
+        tokenizer=model.tokenizer,
+        normaliser=store.normaliser,
+        frame_samples=model.frame_samples,
+        usual_seconds=USUAL_SECONDS,
+    )
+    # With a weight given, nothing is tuned.
+    model.recogniser(info).with_decoding(DecodingOptions(lm, lm_weight=1.0))
+
+
+def _learnable_clips(
+    run: Run, clips: Clips, model: SpeechModel, settings: Settings
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Masks of the clips to train on and of those that may be joined. The others are listed."""
+    seconds, longest = clips.samples / SAMPLE_RATE, settings.batch.max_clip_seconds
+    fastest = np.maximum(perturbed(clips.samples, 1 + settings.augment.speed), model.least_samples)
+    learnable = model.can_learn(fastest, model.family.targets(clips))
+    fits = learnable.fits & (seconds <= longest)
+    left_out = np.flatnonzero(~fits).tolist()
+
+    def verdict(clip: int) -> tuple[str, str]:
+        if seconds[clip] > longest:
+            return "too-long", f"{seconds[clip]:.1f} s, and batch.max_clip_seconds is {longest:g}"
+        return learnable.reason, learnable.explain(clip)
+
+    with replacing(run.path / LEFT_OUT) as partial, partial.open("w", encoding="utf-8") as file:
+        print("path", "reason", "detail", sep="\t", file=file)
+        for clip in left_out:
+            print(spreadsheet_cell(clips.name(clip)), *verdict(clip), sep="\t", file=file)
+    examples = "".join(f"\n  {clips.name(c)}: {verdict(c)[1]}" for c in left_out[:_NAMED_CLIPS])
+    if len(left_out) == len(clips):
+        raise UserError(
+            "No training clip suits this model. Cut long recordings into segments, or raise "
+            f"batch.max_clip_seconds or the model's frame rate. For example:{examples}"
+        )
+    if left_out:
+        warn(
+            f"{len(left_out):,} training clip(s), {duration(seconds[left_out].sum())} in all, are "
+            f"left out. {run.path / LEFT_OUT} lists them.{examples}"
+        )
+    return fits, learnable.joinable

@@ -1,0 +1,168 @@
+"""Planning a run into one frozen record.
+
+Rank 0 locks the folder, finds the store and settles the settings, and leaves the outcome in the
+run's files. Every rank of every job then reads its plan from those files.
+"""
+
+import json
+import os
+import socket
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earsmith.console import note
+from earsmith.errors import EXIT_USER, UserError
+from earsmith.families.building import family_of
+from earsmith.families.family import Family
+from earsmith.files import remove
+from earsmith.launch.stops import Interrupted
+from earsmith.lock import LockedError, locked
+from earsmith.runs.config import read_settings, write_settings
+from earsmith.runs.folder import Run
+from earsmith.settings.run import Settings
+from earsmith.store.reader import Clips, Store
+from earsmith.store.staging import staged
+from earsmith.text.languages import UNKNOWN
+from earsmith.text.normalise import Normaliser
+from earsmith.text.vocabulary import Tokenizer
+from earsmith.training.changes import continued_settings, is_finished
+from earsmith.training.corpus import open_store, reopen_store
+from earsmith.training.hardware import Hardware
+from earsmith.training.job import Job
+from earsmith.training.new_run import CLIPS, write_new_run
+from earsmith.training.start import FINISHED_ALREADY
+
+NothingToTrain = Literal["paused", "finished"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    """All that is fixed before the first step."""
+
+    run: Run
+    settings: Settings
+    family: Family
+    tokenizer: Tokenizer
+    train: Clips
+    joinable: NDArray[np.bool_]
+    """Which training clips may be joined to others."""
+    dev: Clips
+    """The part of dev that this run evaluates on."""
+    corpus_scale: float = 1.0
+    """How many times as large as `train` the corpus is: 1, except in a trial."""
+
+    @property
+    def normaliser(self) -> Normaliser:
+        return replace(self.train.store.normaliser, language=self.settings.data.language or UNKNOWN)
+
+    def encoded_target(self, clip: int) -> list[int]:
+        """What the model learns to write for one training clip."""
+        (target,) = self.family.targets(self.train.take(np.array([clip]))).to_pylist()
+        return self.tokenizer.encode(target)
+
+
+class _OpenedRun(TypedDict):
+    """What rank 0 tells the others."""
+
+    store: str
+    corpus_scale: float
+
+
+def plan_run(job: Job, hardware: Hardware) -> RunPlan | NothingToTrain:
+    run, execution = job.run, job.request.settings.execution
+    opened = job.group.on_first(lambda: _open_or_pause(job, hardware))
+    if isinstance(opened, str):
+        return opened
+    job.owns_state = True
+    job.group.use_device(hardware.device, execution.hang_after)
+    if not run.config_file.exists():
+        raise UserError(f"{job.rank_name} cannot see {run.path}. Put it where all nodes can.")
+    store = Path(opened["store"])
+    if execution.stage:
+        store = _copy_to_each_node(store, execution.stage, job)
+    plan = read_plan(run, Store(store))
+    settings = plan.settings.model_copy(update={"execution": execution})
+    return replace(plan, settings=settings, corpus_scale=opened["corpus_scale"])
+
+
+def read_plan(run: Run, store: Store) -> RunPlan:
+    settings = read_settings(run)
+    family = family_of(settings.model.name or "", store.task)
+    try:
+        with np.load(run.path / CLIPS) as rows:
+            return RunPlan(
+                run=run,
+                settings=settings,
+                family=family,
+                tokenizer=family.load_tokenizer(json.loads(run.vocabulary_file.read_text("utf-8"))),
+                train=Clips(store, rows["train"]),
+                joinable=rows["joinable"],
+                dev=Clips(store, rows["dev"]),
+            )
+    except (FileNotFoundError, ValueError, KeyError) as error:
+        raise UserError(f"{run.path} is not whole ({error}). Copy the run again.") from error
+
+
+def _open_or_pause(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
+    try:
+        return _open_run(job, hardware)
+    except Interrupted:
+        reason = job.stops.signal.name if job.stops.signal else ""
+        if job.owns_state:
+            job.run.record("paused", reason)
+            remove(job.run.chain.tries_file)
+        note(f"Paused by {reason} while preparing. The same command continues.")
+        return "paused"
+    except UserError as error:
+        # Once the other ranks hear of it and exit, torchrun kills this one.
+        if job.owns_state:
+            job.run.record("failed", str(error), exit_status=EXIT_USER)
+        raise
+
+
+def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
+    run = job.run
+    _lock_run(job)
+    if run.config_file.exists():
+        settings = continued_settings(job.request)
+        store, corpus_scale = reopen_store(job, settings.data), 1.0
+        if is_finished(run, settings):
+            note(FINISHED_ALREADY.format(run.path))
+            return "finished"
+        job.begin()
+        write_settings(run, settings)
+    else:
+        job.begin()
+        store, corpus_scale = open_store(job, job.request.settings.data)
+        write_new_run(job.request, store, hardware, corpus_scale)
+    # The relative path serves when the run and its store are moved together.
+    absolute = store.path.resolve()
+    places = [os.path.relpath(absolute, run.path.resolve()), str(absolute)]
+    run.record("running", "setting up", store_places=places)
+    return {"store": str(store.path), "corpus_scale": corpus_scale}
+
+
+def _lock_run(job: Job) -> None:
+    run = job.run
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        job.cleanup.enter_context(locked(run.path))
+    except LockedError as holder:
+        raise UserError(
+            f"{run.path} is being trained by {holder}. Wait for that job, stop it by creating "
+            f"the file {run.stop_files[0]}, or give -o another folder."
+        ) from None
+    run.check_is_ours()
+    run.remove_leftovers()
+
+
+def _copy_to_each_node(store: Path, disk: str, job: Job) -> Path:
+    """The first rank of each node copies the store, and tells the others where to."""
+    host, copy = socket.gethostname(), None
+    if job.group.info.local_rank == 0:
+        copy = [host, str(job.cleanup.enter_context(staged(store, disk)))]
+    return Path(dict(filter(None, job.group.gather(copy)))[host])

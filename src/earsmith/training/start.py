@@ -1,0 +1,142 @@
+"""Where a call of `train` runs: on a cluster, in this process, or in child processes.
+
+Importing this needs no PyTorch, which a login node may lack.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NoReturn
+
+from earsmith.console import note, warn
+from earsmith.corpora.downloads import archive_named
+from earsmith.errors import EXIT_BUG, UserError, require_extra
+from earsmith.launch.local import LocalRanks
+from earsmith.launch.request import TrainRequest, TrainResult
+from earsmith.launch.stops import stop_requests
+from earsmith.launch.submitting import check_is_idle, submit
+from earsmith.launch.supervising import supervise, supervise_node
+from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, rank_from_environment
+from earsmith.runs.folder import Run
+from earsmith.settings.cluster import Cluster
+from earsmith.settings.loading import validated
+from earsmith.settings.names import is_class, is_on_hub
+from earsmith.settings.run import ExecutionSettings, Settings
+from earsmith.training.callbacks.base import Callback, event_handler
+
+FINISHED_ALREADY = "{} is finished already. To go on, ask for more epochs, steps or budget."
+
+
+def train_here(request: TrainRequest, callbacks: Sequence[Callback]) -> TrainResult:
+    """Train on this machine, which may be one node of a job or one rank of another launcher's."""
+    on_event = event_handler(callbacks)
+    request = _with_checked_paths(request)
+    require_extra("torch", "train", "Training")
+    execution, chain, node = request.settings.execution, request.run.chain, node_of_job()
+    rank = None if node else rank_from_environment()
+    is_alone = not node and not rank
+    with stop_requests() as stops, ExitStack() as cleanup:
+        if request.trial:
+            request = replace(request, output=str(_trial_folder(request.run, is_alone, cleanup)))
+        if is_first_process():
+            request.run.check_is_ours()
+        if node:
+            return supervise_node(replace(request, is_submitted=True), chain, node, stops)
+        if is_alone and (count := execution.procs or _count_gpus(execution)) > 1:
+            ranks = LocalRanks([[]] * count)
+            return supervise(request, ranks, stops, restarts=execution.restarts, on_event=on_event)
+        if rank and execution.procs not in (None, rank.local_size):
+            warn(f"--procs is ignored: the launcher started {rank.size} rank(s) itself.")
+        from earsmith.training.run_job import run_job
+
+        return run_job(request, rank or RankInfo(), stops, on_hang=_exit_on_hang, on_event=on_event)
+
+
+def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) -> TrainResult:
+    """Submit the run, once all that can be checked before the queue has been."""
+    run = request.run
+    if cluster.scheduler != "kubeflow":  # A pod's paths mean nothing here.
+        request = _with_checked_paths(request)
+    run.check_is_ours()
+    if dry_run or cluster.scheduler == "kubeflow-local":
+        return submit(request, cluster, dry_run=dry_run)
+    check_is_idle(run)
+    if cluster.scheduler != "kubeflow":
+        if not run.config_file.exists():
+            _check_and_fetch_model(request.settings)
+        elif not request.trial and _is_finished(request):
+            note(FINISHED_ALREADY.format(run.path))
+            return {"state": "finished", "run": str(run.path), "model": str(run.model)}
+    return submit(request, cluster, dry_run=False)
+
+
+def _with_checked_paths(request: TrainRequest) -> TrainRequest:
+    if not archive_named(request.data) and not Path(request.data).exists():
+        raise UserError(
+            f"{request.data} does not exist. Name a store, or a corpus's folder, archive or table."
+        )
+    if lm := request.settings.evaluation.lm:
+        from earsmith.decoding.lm_cache import check_kind
+
+        check_kind(Path(lm))
+        return request.overriding({"evaluation": {"lm": str(Path(lm).absolute())}})
+    return request
+
+
+def _check_and_fetch_model(settings: Settings) -> None:
+    """A wrong name should not wait in a queue, and weights are fetched where there is a network."""
+    name = settings.model.name
+    if not name or is_class(name):
+        return
+    if find_spec("torch") is None:
+        if is_on_hub(name):
+            note(f"Without PyTorch here, {name} is not fetched. Run: hf download {name}")
+        return
+    from earsmith.models.registry import built_in_architecture, fetch_published, full_name
+
+    validated(built_in_architecture(full_name(name)).options, settings.model.options, "model")
+    if is_on_hub(name):
+        note(f"Fetching {name}, since the nodes may have no network.")
+        fetch_published(name)
+
+
+def _is_finished(request: TrainRequest) -> bool:
+    """This also refuses a changed recipe now, and not after the queue."""
+    with suppress(ModuleNotFoundError):
+        from earsmith.training.changes import continued_settings, is_finished
+
+        return is_finished(request.run, continued_settings(request))
+    return False
+
+
+def _count_gpus(execution: ExecutionSettings) -> int:
+    if execution.device == "cpu":
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def _trial_folder(run: Run, is_alone: bool, cleanup: ExitStack) -> Path:
+    """A scratch folder beside the run's, which every rank can name and rank 0 deletes."""
+    near = next(folder for folder in run.path.absolute().parents if folder.is_dir())
+    if is_alone:
+        scratch = tempfile.TemporaryDirectory(
+            dir=near, prefix=".trial-", ignore_cleanup_errors=True
+        )
+        return Path(cleanup.enter_context(scratch))
+    folder = near / f".trial-{run.path.name}"
+    if is_first_process():
+        shutil.rmtree(folder, ignore_errors=True)
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _exit_on_hang(message: str) -> NoReturn:
+    note(f"error: {message}")
+    os._exit(EXIT_BUG)

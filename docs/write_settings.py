@@ -4,7 +4,7 @@ import json
 
 from pydantic import BaseModel
 
-from earsmith.models.registry import PRESETS, PRETRAINED, architecture_of
+from earsmith.models.registry import PRESETS, PRETRAINED, built_in_architecture
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.run import RECIPE_TABLES, Settings
 
@@ -45,7 +45,7 @@ def main():
     section("The job", text, [row for row in rows(Settings) if row not in fixed])
     kinds = {}
     for name in (*PRESETS, PRETRAINED):
-        kinds.setdefault(architecture_of(name).options, []).append(name)
+        kinds.setdefault(built_in_architecture(name).options, []).append(name)
     for options, names in kinds.items():
         title = f"Options of {names[0].removesuffix('-5x3')} models"
         section(

@@ -19,12 +19,16 @@ def disturbed(
     shift_draw, mix_draw, file_draw, start_draw, snr_draw = draws[WAVEFORM_DRAWS].tolist()
     max_shift_samples = min(settings.shift_seconds * SAMPLE_RATE, len(audio) / 4)
     if shift := round(max_shift_samples * (2 * shift_draw - 1)):
-        audio = np.roll(audio, shift)
-        audio[slice(0, shift) if shift > 0 else slice(shift, None)] = 0
+        silence = np.zeros(abs(shift), audio.dtype)
+        audio = np.concatenate(
+            (silence, audio[:-shift]) if shift > 0 else (audio[-shift:], silence)
+        )
     if noises and mix_draw < settings.noise:
         noise = noises[int(file_draw * len(noises)) % len(noises)]
         start = int(start_draw * max(len(noise) - len(audio), 0))
-        noise = np.resize(noise[start : start + len(audio)], len(audio))
+        noise = noise[start : start + len(audio)]
+        if len(noise) < len(audio):
+            noise = np.resize(noise, len(audio))
         lowest_db, highest_db = settings.noise_snr
         snr_db = lowest_db + snr_draw * (highest_db - lowest_db)
         power_ratio = float(audio @ audio) / (float(noise @ noise) + 1e-9)

@@ -8,10 +8,12 @@ import json
 import os
 import socket
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypedDict
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from earsmith.console import note
@@ -59,10 +61,13 @@ class RunPlan:
     def normaliser(self) -> Normaliser:
         return replace(self.train.store.normaliser, language=self.settings.data.language or UNKNOWN)
 
+    @cached_property
+    def targets(self) -> pa.ChunkedArray:
+        """What the model learns to write for each training clip."""
+        return self.family.targets(self.train)
+
     def encoded_target(self, clip: int) -> list[int]:
-        """What the model learns to write for one training clip."""
-        (target,) = self.family.targets(self.train.take(np.array([clip]))).to_pylist()
-        return self.tokenizer.encode(target)
+        return self.tokenizer.encode(self.targets[clip].as_py())
 
 
 class _OpenedRun(TypedDict):

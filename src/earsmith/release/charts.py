@@ -65,7 +65,8 @@ def charts_of(history: History, corpus: CorpusRecord | None) -> dict[str, Markup
         with chart("Loss") as axes:
             axes.plot(positions, _means(steps["loss"]), color=BLUE, label="train", marker=marker)
             plot_dev(axes, "dev_loss", "dev", ORANGE)
-            if (steps["loss"] > 0).any():
+            # Within one decade, a log axis has only minor ticks, whose labels do not fit.
+            if axes.dataLim.ymax > 10 * axes.dataLim.minposy:
                 axes.set_yscale("log")
                 axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         if evaluations:

@@ -158,6 +158,7 @@ def test_novograd_follows_its_published_rule():
         ("audio-transformer", 60, {}),
     ],
 )
+@pytest.mark.slow
 def test_every_architecture_overfits_eight_real_clips(tmp_path, name, steps, more):
     folder = shared("an4")
     rows = [json.loads(line) for line in (folder / "train.jsonl").read_text().splitlines()]

@@ -98,6 +98,7 @@ def test_killed_at_random_moments_it_ends_bit_for_bit_the_same(store, tmp_path, 
     assert len(list((run / "checkpoints").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_it_continues_on_other_numbers_of_ranks(store, tmp_path):
     settings = SMALL | {"schedule.decay": 0, "schedule.warmup_steps": 5}
     earsmith.train(store, tmp_path / "whole", max_steps=24, settings=settings)

@@ -131,6 +131,7 @@ def test_a_second_job_is_refused_and_a_killed_launcher_leaves_no_process_or_clai
     assert earsmith.train(store, run, model="networks:Plain", max_steps=2)["state"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_once_is_restarted_from_the_checkpoint(job, tmp_path):
     process = job(
         "--max-steps", 9, "--procs", 2, fault="once:6:1", settings={"checkpoint.every_steps": 4}
@@ -147,6 +148,7 @@ def test_a_rank_that_dies_once_is_restarted_from_the_checkpoint(job, tmp_path):
         ("freeze", 0, "stopped answering"),
     ],
 )
+@pytest.mark.slow
 def test_a_rank_that_fails_ends_the_job_with_its_own_error(job, tmp_path, fault, restarts, message):
     settings = {"execution.restarts": restarts, "execution.hang_after": 4}
     output = ending(job("--max-steps", 9, "--procs", 2, fault=f"{fault}:3:1", settings=settings), 1)

@@ -6,10 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from earsmith.errors import UserError, require_extra
-from earsmith.runs.model import EXPORTED_LM, GRAPH, HEADER, WEIGHTS
+from earsmith.runs.model import CTRANSLATE2_WEIGHTS, EXPORTED_LM, GRAPH, HEADER, WEIGHTS
 from earsmith.runs.result_cache import LM_WEIGHTS
 
-_MODEL_FILES = [HEADER, WEIGHTS, f"{GRAPH}*", EXPORTED_LM, LM_WEIGHTS]
+_CTRANSLATE2_FILES = [CTRANSLATE2_WEIGHTS, "config.json", "vocabulary.json"]
+_MODEL_FILES = [HEADER, WEIGHTS, f"{GRAPH}*", EXPORTED_LM, LM_WEIGHTS, *_CTRANSLATE2_FILES]
 
 
 def check_repo(repo: str, public: bool) -> None:
@@ -40,7 +41,7 @@ def upload(repo: str, files: Mapping[str, Path], public: bool) -> str:
         info = api.model_info(repo)
         # A left-over graph or language model would be loaded in place of the new model's.
         stale = {file.rfilename for file in info.siblings or ()} - files.keys()
-        stale &= {HEADER, WEIGHTS, GRAPH, EXPORTED_LM, LM_WEIGHTS}
+        stale &= {HEADER, WEIGHTS, GRAPH, CTRANSLATE2_WEIGHTS, EXPORTED_LM, LM_WEIGHTS}
         changes: list[CommitOperationAdd | CommitOperationDelete] = [
             *(CommitOperationAdd(name, path) for name, path in files.items()),
             *(CommitOperationDelete(name) for name in sorted(stale)),
@@ -55,8 +56,11 @@ def fetch_own_model(name: str) -> Path | None:
     """The folder in the Hub's cache of a model that earsmith published. None for any other."""
     from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
+    def is_cached(file: str) -> bool:
+        return isinstance(try_to_load_from_cache(name, file), str)
+
     try:
-        if isinstance(try_to_load_from_cache(name, "config.json"), str):
+        if is_cached("config.json") and not is_cached(HEADER):
             return None
         hf_hub_download(name, HEADER)
     except Exception:  # Loading it as a Transformers model will name the cause.

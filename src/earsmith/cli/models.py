@@ -25,6 +25,7 @@ def evaluate(
     hotwords: options.Hotwords = None,
     hotword_bonus: options.HotwordBonus = None,
     beam_width: options.BeamWidth = None,
+    language: options.SpokenLanguage = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE.tsv", help="Each clip's result.")
     ] = None,
@@ -46,6 +47,7 @@ def evaluate(
         hotwords=hotwords or (),
         hotword_bonus=hotword_bonus,
         beam_width=beam_width,
+        language=language,
         output=output,
         batch_seconds=batch_seconds,
         device=device,
@@ -68,6 +70,7 @@ def transcribe(
     hotwords: options.Hotwords = None,
     hotword_bonus: options.HotwordBonus = None,
     beam_width: options.BeamWidth = None,
+    language: options.SpokenLanguage = None,
     kind: Annotated[str, Option("--format", metavar="text|json|srt|vtt")] = "text",
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="Write one file per recording.")
@@ -96,6 +99,7 @@ def transcribe(
         hotwords=hotwords or (),
         hotword_bonus=hotword_bonus,
         beam_width=beam_width,
+        language=language,
         output=output,
         format=kind,
         on_result=show,

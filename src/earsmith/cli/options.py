@@ -10,6 +10,10 @@ Language = Annotated[
     str | None,
     Option(metavar="CODE", help="For case and numbers, such as de. Default: the corpus's."),
 ]
+SpokenLanguage = Annotated[
+    str | None,
+    Option(metavar="CODE", help="For Whisper. Default: the store's, the model's own, or detected."),
+]
 Limit = Annotated[
     str | None, Option(metavar="3%|10h|1000", help="Take a seeded subset of the corpus.")
 ]
@@ -35,4 +39,6 @@ Hotwords = Annotated[
     list[str] | None, Option("--hotword", metavar="WORD", help="Favour it. May be repeated.")
 ]
 HotwordBonus = Annotated[float | None, Option(metavar="N", help="Default: 8.")]
-BeamWidth = Annotated[int | None, Option(metavar="N", help="Default: 32 with --lm or --hotword.")]
+BeamWidth = Annotated[
+    int | None, Option(metavar="N", help="Default: 32 with --lm or --hotword, and else 1.")
+]

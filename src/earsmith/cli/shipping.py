@@ -19,14 +19,14 @@ Lm = Annotated[
 def export(
     model: options.Model,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR")],
-    kind: Annotated[str, Option("--format", metavar="onnx|transformers")] = "onnx",
+    kind: Annotated[str, Option("--format", metavar="onnx|transformers|ctranslate2")] = "onnx",
     int8: Annotated[bool, Option("--int8", help="Quantise it, if dev allows.")] = False,
     lm: Lm = None,
     data: Annotated[
-        Path | None, Option(metavar="STORE", help="Score int8 on its dev. Default: the run's.")
+        Path | None, Option(metavar="STORE", help="Score it on this dev. Default: the run's.")
     ] = None,
     max_loss: Annotated[
-        float, Option(metavar="POINTS", help="The most WER that int8 may cost.")
+        float, Option(metavar="POINTS", help="The most WER that the export may cost.")
     ] = 1.0,
     network: options.Network = None,
     as_json: options.Json = False,

@@ -22,6 +22,7 @@ def evaluate(
     hotwords: Sequence[str] = (),
     hotword_bonus: float | None = None,
     beam_width: int | None = None,
+    language: str | None = None,
     output: str | Path | None = None,
     batch_seconds: float = BATCH_SECONDS,
     device: str | None = None,
@@ -32,11 +33,13 @@ def evaluate(
     The result has `clips`. A recogniser's has `wer` and `cer`, as fractions of the summed counts,
     and `headline` names the one that suits the script. A classifier's has `accuracy`. The other
     keys are in docs/scoring.md. `output` is a TSV file for each clip's result. `network` names the
-    module:Class of a model of the user's own.
+    module:Class of a model of the user's own. `language` is for Whisper, in place of the store's.
     """
     if not batch_seconds > 0:
         raise UserError(f"--batch-seconds is {batch_seconds:g}. Give a number above 0.")
-    options = DecodingOptions(lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width)
+    options = DecodingOptions(
+        lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language
+    )
     if output:
         check_table_place(Path(output), "path\tspeaker\tseconds")
     return evaluate_model(

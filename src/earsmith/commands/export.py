@@ -20,9 +20,10 @@ def export(
 ) -> ExportResult:
     """Write the folder `output`, with a model card, once it is checked against PyTorch.
 
-    `lm` goes beside an ONNX graph; by default it is the one that the run trained with. `int8` is
-    scored on the run's dev split, or on that of `data`, and refused if it costs over `max_loss`
-    points. The result has `path`, `files`, `bytes`, `largest_difference`, `lm` and `int8`.
+    `format` is onnx, transformers, or for Whisper ctranslate2. `lm` goes beside an ONNX graph; by
+    default it is the one that the run trained with. `int8`, and any export of Whisper, is scored on
+    the run's dev split, or on that of `data`, and refused if it costs over `max_loss` points. The
+    result has `path`, `files`, `bytes`, `largest_difference`, `lm`, `int8` and `gate`.
     """
     check_options(format, int8, lm, max_loss)
     check_destination(Path(output))

@@ -17,9 +17,12 @@ def load(
     hotwords: Sequence[str] = (),
     hotword_bonus: float | None = None,
     beam_width: int | None = None,
+    language: str | None = None,
     device: str | None = None,
     network: str | None = None,
 ) -> Recogniser:
     """Load a run, a saved or exported model, or a Hugging Face model, to transcribe many times."""
-    options = DecodingOptions(lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width)
+    options = DecodingOptions(
+        lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language
+    )
     return load_recogniser(ModelSource.find(model, network), options, device)

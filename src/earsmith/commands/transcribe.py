@@ -18,6 +18,7 @@ def transcribe(
     hotwords: Sequence[str] = (),
     hotword_bonus: float | None = None,
     beam_width: int | None = None,
+    language: str | None = None,
     output: str | Path | None = None,
     format: str = "text",
     on_result: Callable[[FileTranscript], None] | None = None,
@@ -28,9 +29,12 @@ def transcribe(
 
     A file that cannot be read has `path` and `error`; if none can be, that is a `UserError`. With
     `output`, a folder, each result is also written there as text, json, srt or vtt. `on_result` is
-    given each result as soon as it is known.
+    given each result as soon as it is known. `language` is for Whisper, which otherwise takes the
+    one that it was tuned on, or detects it. Whisper's results also have `segments`.
     """
-    options = DecodingOptions(lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width)
+    options = DecodingOptions(
+        lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language
+    )
     return transcribe_files(
         lambda: load_recogniser(ModelSource.find(model, network), options, device),
         [files] if isinstance(files, str | Path) else files,

@@ -16,9 +16,9 @@ from earsmith.families.family import Family, default_family, family_named, recor
 from earsmith.families.model import SpeechModel
 from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.network import Network
-from earsmith.models.registry import PRETRAINED, built_in_architecture, load_published
+from earsmith.models.registry import PRETRAINED, built_in_architecture
 from earsmith.models.tensors import DamagedError, read_tensors
-from earsmith.runs.model import GRAPH, WEIGHTS, ModelHeader
+from earsmith.runs.model import WEIGHTS, ModelHeader, is_export
 from earsmith.settings.loading import Tables, validated
 from earsmith.settings.names import is_class
 from earsmith.settings.section import Section
@@ -32,16 +32,16 @@ class _ConstructorOptions(Section):
     model_config = ConfigDict(extra="allow")
 
 
-def architecture_of(name: str) -> Architecture[Any]:
+def architecture_of(name: str, options: Mapping[str, object] | None = None) -> Architecture[Any]:
     """A module:Class is imported, so such a name must come from the user and never from a file."""
-    return _architecture_of_class(name) if is_class(name) else built_in_architecture(name)
+    return _architecture_of_class(name) if is_class(name) else built_in_architecture(name, options)
 
 
-def family_of(name: str, task: Task) -> Family:
+def family_of(name: str, task: Task, options: Mapping[str, object] | None = None) -> Family:
     """The family that trains the model `name`, on a corpus for `task`."""
     if is_class(name) and issubclass(own := _import_class(name), SpeechModel):
         return own.family
-    named = architecture_of(name).family
+    named = architecture_of(name, options).family
     return family_named(named) if named else default_family(task)
 
 
@@ -49,14 +49,14 @@ def build_model(
     name: str, options: Mapping[str, object], family: Family, tokenizer: Tokenizer
 ) -> SpeechModel:
     """A model with fresh weights."""
-    architecture = architecture_of(name)
+    architecture = architecture_of(name, options)
     built = architecture.build(validated(architecture.options, options, "model"), tokenizer)
     return built if isinstance(built, SpeechModel) else family.wrap(built, tokenizer)
 
 
 def load_saved_model(folder: Path, header: ModelHeader) -> SpeechModel:
     task = recorded_family(header.family, header.vocabulary).task
-    family = family_of(header.architecture, task)
+    family = family_of(header.architecture, task, header.options)
     tokenizer = family.load_tokenizer(header.vocabulary)
     model = build_model(header.architecture, header.options, family, tokenizer)
     try:
@@ -70,8 +70,9 @@ def load_saved_model(folder: Path, header: ModelHeader) -> SpeechModel:
 
 def load_published_model(name: str) -> tuple[SpeechModel, ModelHeader]:
     """A Transformers model as it is, with the header that an export of it gets."""
-    network, tokenizer = load_published(name)
-    model = family_of(PRETRAINED, "transcription").wrap(network, tokenizer)
+    architecture = built_in_architecture(str(Path(name).resolve()) if Path(name).is_dir() else name)
+    assert architecture.load_as_published and architecture.family
+    model = family_named(architecture.family).wrap(*architecture.load_as_published(name))
     return model, header_of(model, PRETRAINED, {}, Normaliser())
 
 
@@ -90,8 +91,8 @@ def header_of(
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    if (folder / GRAPH).exists():
-        raise UserError(f"{folder} is an ONNX export. Name the run or the model that it came from.")
+    if is_export(folder):
+        raise UserError(f"{folder} is an export. Name the run or the model that it came from.")
     try:
         return read_tensors(folder / WEIGHTS)[0]
     except DamagedError as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from earsmith.errors import UserError
+from earsmith.text.languages import UNKNOWN, language_code
 
 MAX_BEAM_WIDTH = 4_096
 
@@ -30,6 +31,7 @@ class DecodingOptions:
     hotwords: Sequence[str] = ()
     hotword_bonus: float | None = None
     beam_width: int | None = None
+    language: str | None = None
 
     def __post_init__(self) -> None:
         if self.beam_width is not None and not 1 <= self.beam_width <= MAX_BEAM_WIDTH:
@@ -37,6 +39,9 @@ class DecodingOptions:
         for name, least in (("lm_weight", 0), ("word_bonus", -100), ("hotword_bonus", -100)):
             if (value := getattr(self, name)) is not None and not least <= value <= 100:
                 raise UserError(f"--{name.replace('_', '-')} is {value:g}. Give {least} to 100.")
+        if self.language is not None:
+            code = language_code(self.language)
+            object.__setattr__(self, "language", None if code == UNKNOWN else code)
         if isinstance(self.hotwords, str):
             object.__setattr__(self, "hotwords", [self.hotwords])
 

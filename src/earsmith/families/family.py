@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from earsmith.corpora.utterance import Task
@@ -18,7 +19,9 @@ from earsmith.text.vocabulary import (
     Vocabulary,
     characters_of,
     subwords_of,
+    text_chunks,
 )
+from earsmith.text.written import WrittenForm
 
 if TYPE_CHECKING:
     from torch import nn
@@ -27,7 +30,9 @@ if TYPE_CHECKING:
     from earsmith.families.recogniser import ModelInfo, Recogniser
 
 # Each is a package in `families` that offers `FAMILY`. The first for a task is its default.
-FAMILIES = ("ctc", "classifier")
+FAMILIES = ("ctc", "classifier", "seq2seq")
+# This many transcripts tell a corpus's conventions of case.
+STYLE_SAMPLE = 2_000
 
 
 class Family:
@@ -48,10 +53,20 @@ class Family:
     """Whether its recogniser implements `with_decoding`."""
     card_section: str | None = None
     """The template of the model card's section on its outputs, as a path within earsmith."""
+    writes_sentences = False
+    """Whether it learns case and punctuation by default, and digits and symbols with them."""
 
-    def targets(self, clips: Clips) -> pa.ChunkedArray:
+    def targets(self, clips: Clips, settings: TextSettings) -> pa.ChunkedArray:
         """What the model learns to write for each clip. It is scored against the reference."""
-        return clips.column("text")
+        is_asked = settings.case_and_punctuation
+        if not (self.writes_sentences if is_asked is None else is_asked):
+            return clips.column("text")
+        store, raw = clips.store, clips.store.column("raw_text")
+        rows = np.linspace(0, len(raw) - 1, min(len(raw), STYLE_SAMPLE)).astype(int)
+        sample = raw.take(rows).to_pylist()
+        written = WrittenForm.of(sample, store.normaliser, spoken_only=not self.writes_sentences)
+        chunks = text_chunks(clips.column("raw_text"))
+        return pa.chunked_array([list(map(written, c.to_pylist())) for c in chunks], pa.string())
 
     def build_tokenizer(
         self, targets: pa.ChunkedArray, settings: TextSettings, inherited: SavedTokenizer | None

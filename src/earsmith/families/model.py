@@ -20,6 +20,8 @@ from earsmith.families.recogniser import WHOLE_SAMPLES, Audio, ModelInfo, Recogn
 from earsmith.features.augment import Augmentation
 from earsmith.models.network import stacked_layers
 from earsmith.planning.epoch import Grouping, join_pairs
+from earsmith.planning.windows import Window
+from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import Tokenizer
 
 
@@ -59,6 +61,15 @@ class Learnable:
     """What `left-out.tsv` calls a clip that does not fit."""
     explain: Callable[[int], str] = lambda _: "this model cannot learn it"
     """Why the clip with this number does not fit."""
+    tokens: NDArray[np.int64] | None = None
+    """For a model with a `window`: how many of its tokens each clip takes."""
+
+
+class ClipTarget(NamedTuple):
+    """A clip's encoded target, and how long it plays."""
+
+    ids: list[int]
+    samples: int
 
 
 class DevResult(NamedTuple):
@@ -77,6 +88,8 @@ class Exporter:
     """Turns the export in a folder into int8."""
     runs_in_earsmith: bool = False
     """Whether `Family.open_export` runs it. Its folder then gets a model.json."""
+    is_always_scored: bool = False
+    """Whether it is scored on dev even without int8, and also on dev joined into one recording."""
 
 
 class SpeechModel(nn.Module, ABC):
@@ -91,6 +104,10 @@ class SpeechModel(nn.Module, ABC):
     """A shorter clip is lengthened with silence."""
     perturbs_speed: bool = False
     """Whether it applies `augmentation.speeds` itself. If not, the loader resamples the audio."""
+    window: Window | None = None
+    """If its input has a fixed length: the limits within which the planner packs clips."""
+    window_flops: float = 0.0
+    """Roughly the arithmetic of one training pass over a window."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__()
@@ -118,9 +135,29 @@ class SpeechModel(nn.Module, ABC):
         """The target of an example, from those of its clips."""
         return list(chain(*targets))
 
+    def window_target(
+        self, clips: Sequence[ClipTarget], earlier: Sequence[ClipTarget], seed: int
+    ) -> list[int]:
+        """With a `window`, in place of `join_targets`. `earlier` are clips that are not heard."""
+        raise NotImplementedError
+
+    def settle_tokenizer(
+        self,
+        clips: Clips,
+        targets: pa.ChunkedArray,
+        language: str,
+        load_weights: Callable[[], None],
+    ) -> Tokenizer:
+        """The tokenizer that a new run records. To consult its model, call `load_weights` first."""
+        return self.tokenizer
+
     def writes_nothing(self, figures: Mapping[str, float]) -> bool:
         """Whether a step's figures show empty output. If that lasts, the user is warned."""
         return False
+
+    def rate_factor(self, name: str) -> float:
+        """The share of the learning rate for this parameter of `saved_module`."""
+        return 1.0
 
     def at_step(self, step: int) -> None:
         """Called before each step, counted from 1: the place to set `requires_grad`."""

@@ -3,10 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from earsmith.audio.arrays import blocks_of_array
 from earsmith.audio.chunks import chunks_of
 from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
+from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
 from earsmith.families.family import Family
@@ -21,7 +23,7 @@ from earsmith.runs.model import ModelHeader
 from earsmith.scoring.metric import Metric
 from earsmith.scoring.rates import count_errors
 from earsmith.store.reader import Clips
-from earsmith.text.languages import UNKNOWN
+from earsmith.text.languages import UNKNOWN, base_of
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Tokenizer
 
@@ -31,6 +33,7 @@ Audio = NDArray[np.float32]
 WHOLE_SAMPLES = 40 * SAMPLE_RATE
 # The precision of those cuts, for a model that has no frames of its own.
 CUT_SAMPLES = SAMPLE_RATE // 50
+NAMED_LOOPS = 5
 
 
 class Word(TypedDict):
@@ -40,18 +43,29 @@ class Word(TypedDict):
     confidence: float
 
 
+class Segment(TypedDict):
+    start: float
+    end: float
+    text: str
+    looped: bool
+    """Whether the decoder was stuck at its end, and was cut off. Words may be missing there."""
+
+
 class Transcript(TypedDict):
     text: str
     confidence: float
     seconds: float
     words: NotRequired[list[Word]]
     """Absent for a model that gives no times, such as a classifier."""
+    segments: NotRequired[list[Segment]]
+    """Its sentences. Only Whisper gives them."""
 
 
 class Hypothesis(NamedTuple):
     text: str
     confidence: float
     words: list[Word] | None = None
+    segments: list[Segment] | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,8 @@ class ModelInfo:
 class Recogniser(ABC):
     """What `earsmith.load` returns. Of its members, only `transcribe` is public."""
 
+    whole_samples = WHOLE_SAMPLES
+
     def __init__(self, info: ModelInfo) -> None:
         self.info = info
 
@@ -102,21 +118,29 @@ class Recogniser(ABC):
                 samples += len(block)
                 yield block
 
+        name = str(audio) if isinstance(audio, str | Path) else "The array"
         try:
-            text, confidence, words = self.recognise_blocks(blocks())
+            text, confidence, words, segments = self.recognise_blocks(blocks())
         except AudioError as error:
-            name = audio if isinstance(audio, str | Path) else "The array"
-            raise UserError(f"{name!s} cannot be transcribed: {error}. Check it.") from error
+            raise UserError(f"{name} cannot be transcribed: {error}. Check it.") from error
         result = Transcript(
             text=text, confidence=round(confidence, 4), seconds=samples / SAMPLE_RATE
         )
         if words is not None:
             result["words"] = words
+        if segments is not None:
+            result["segments"] = segments
+            if ends := [f"{segment['end']:.1f} s" for segment in segments if segment["looped"]]:
+                more = ", ..." * (len(ends) > NAMED_LOOPS)
+                warn(
+                    f"{name}: the model was stuck in a loop and was cut off, so words may be "
+                    f"missing after {', '.join(ends[:NAMED_LOOPS])}{more}."
+                )
         return result
 
     @abstractmethod
     def recognise_short(self, clips: Sequence[Audio]) -> list[Hypothesis]:
-        """Clips of up to `WHOLE_SAMPLES`. No clip's result may depend on the others."""
+        """Clips of up to `whole_samples`. No clip's result may depend on the others."""
 
     def recognise_long(self, blocks: Iterable[Audio]) -> Hypothesis:
         """A longer recording, in bounded memory. By default, each chunk is decoded by itself."""
@@ -137,10 +161,10 @@ class Recogniser(ABC):
 
     def recognise(self, clips: Sequence[Audio]) -> list[Hypothesis]:
         """One batch of clips of any length."""
-        short = [clip for clip in clips if len(clip) <= WHOLE_SAMPLES]
+        short = [clip for clip in clips if len(clip) <= self.whole_samples]
         batched = iter(self.recognise_short(short) if short else ())
         return [
-            next(batched) if len(clip) <= WHOLE_SAMPLES else self.recognise_long([clip])
+            next(batched) if len(clip) <= self.whole_samples else self.recognise_long([clip])
             for clip in clips
         ]
 
@@ -149,7 +173,7 @@ class Recogniser(ABC):
         rest, first, samples = iter(blocks), [np.zeros(0, np.float32)], 0
         for block in rest:
             first.append(block)
-            if (samples := samples + len(block)) > WHOLE_SAMPLES:
+            if (samples := samples + len(block)) > self.whole_samples:
                 return self.recognise_long(chain(first, rest))
         return self.recognise_short([np.concatenate(first)])[0]
 
@@ -166,6 +190,29 @@ class Recogniser(ABC):
             (text, counts.character_errors / math.sqrt(counts.characters + 1))
             for text, counts in zip(texts, map(count_errors, references, texts), strict=True)
         ]
+
+    def in_language(self, language: str) -> Self:
+        """The same model, for speech in this language. Most models know only one."""
+        own = self.info.normaliser.language
+        if base_of(own) not in (UNKNOWN, base_of(language)):
+            raise UserError(
+                f"This model knows only the language {own}, and not {language}. "
+                "Leave out --language."
+            )
+        return self._with_normaliser_for(language)
+
+    def for_clips(self, clips: Clips) -> Self:
+        """The same model, told the language of the clips' store if it has to be."""
+        return self
+
+    def _with_normaliser_for(self, language: str) -> Self:
+        """A copy. It keeps the model's own normaliser if that is for this language."""
+        changed, normaliser = copy(self), self.info.normaliser
+        if base_of(normaliser.language) != base_of(language):
+            is_open = normaliser.language == UNKNOWN
+            normaliser = replace(normaliser, language=language) if is_open else Normaliser(language)
+            changed.info = replace(self.info, normaliser=normaliser)
+        return changed
 
     def normaliser_for(self, clips: Clips) -> Normaliser:
         """The model's own. A model from elsewhere names no language, and takes the store's."""

@@ -15,6 +15,7 @@ from earsmith.families.recogniser import Recogniser
 from earsmith.files import write_table
 from earsmith.inference.loading import NO_LM, ModelSource, load_recogniser
 from earsmith.runs.folder import Run
+from earsmith.runs.model import ModelHeader
 from earsmith.runs.result_cache import SCORES, ResultCache
 from earsmith.scoring.metric import Metric, Rates, Summary, rates_in, resampled_unit
 from earsmith.settings.data import Limit
@@ -60,7 +61,7 @@ def evaluate_model(
     """Score the model on one split, and write each clip's result to the TSV file `table`."""
     recogniser = load_recogniser(source, options, device, store_hint=data)
     with open_split_for(recogniser, source, data, split) as (clips, split):
-        metric = score_clips(recogniser, clips, batch_seconds)
+        metric = score_clips(recogniser.for_clips(clips), clips, batch_seconds)
         speakers = clips.column("speaker").to_pylist()
         result: EvaluationResult = {
             "split": split,
@@ -76,7 +77,9 @@ def evaluate_model(
         }
         if table:
             write_table(table, _clip_rows(metric, clips))
-        if source.run and options == DecodingOptions(options.lm):
+        is_own_language = source.run and options.language in (None, _language_of(source.run))
+        is_default = options == DecodingOptions(options.lm, language=options.language)
+        if source.run and is_default and is_own_language:
             _record_score(source.run, clips, result)
     return result
 
@@ -97,6 +100,7 @@ def find_suspects(
     limit = _parse_top(top)
     recogniser = load_recogniser(source, DecodingOptions(lm=NO_LM), device)
     with open_split_for(recogniser, source, data, split) as (clips, _):
+        recogniser = recogniser.for_clips(clips)
         references = recogniser.references(clips)
 
         def disagreements(batches: Iterator[NumberedBatch]) -> Iterator[tuple[str, float]]:
@@ -129,6 +133,10 @@ def open_split_for(
 
 def recorded_scores(run: Run) -> ResultCache[SplitScore]:
     return ResultCache.of_model(run.path / SCORES, run.model)
+
+
+def _language_of(run: Run) -> str:
+    return ModelHeader.read(run.model).normaliser["language"]
 
 
 def _record_score(run: Run, clips: Clips, result: EvaluationResult) -> None:

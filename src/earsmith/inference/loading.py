@@ -13,7 +13,7 @@ from earsmith.hub import fetch_own_model
 from earsmith.machine.cores import usable_cores
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
-from earsmith.runs.model import EXPORTED_LM, GRAPH, ModelHeader, find_model_folder, model_folder
+from earsmith.runs.model import EXPORTED_LM, ModelHeader, find_model_folder, is_export, model_folder
 from earsmith.settings.loading import validated
 from earsmith.settings.names import check_named_again, is_on_hub
 from earsmith.settings.run import ExecutionSettings
@@ -74,7 +74,7 @@ def load_recogniser(
     store_hint: Path | None = None,
 ) -> Recogniser:
     """`store_hint` is one more place to look for the run's store, if it has moved."""
-    if source.folder and (source.folder / GRAPH).exists():
+    if source.folder and is_export(source.folder):
         if device not in (None, "auto", "cpu"):
             raise UserError(
                 f"{source.name} is an export, which runs on the CPU. Leave out --device."
@@ -127,6 +127,8 @@ def apply_decoding(
         store = source.run and store_of_run(source.run, *filter(None, [store_hint]))
         return store.split("dev") if store else None
 
+    if options.language:
+        recogniser = recogniser.in_language(options.language)
     if options.needs_search:
         return recogniser.with_decoding(options, source.folder, find_dev)
     return recogniser

@@ -10,7 +10,7 @@ from typing import TypedDict, cast
 from earsmith.console import note
 from earsmith.corpora.trees import Folder, is_audio
 from earsmith.errors import UserError
-from earsmith.families.recogniser import Recogniser, Word
+from earsmith.families.recogniser import Recogniser, Segment, Word
 from earsmith.files import write_text
 from earsmith.inference.subtitles import subtitles
 
@@ -25,6 +25,7 @@ class FileTranscript(TypedDict, total=False):
     confidence: float
     seconds: float
     words: list[Word]
+    segments: list[Segment]
     error: str
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -36,6 +36,9 @@ class Workload:
     cores: int
     """Over all nodes."""
     budget_seconds: float | None
+    ranks: int = 1
+    inherited: Tables = field(default_factory=dict)
+    """The options of the model after --init."""
 
     def batch_seconds(self, most: float, clips: int, parameters: float | None = None) -> int:
         """Up to `most` seconds: less if the steps would be too few, but at least `clips` clips."""
@@ -69,3 +72,11 @@ class Architecture(Generic[Options]):
     """Loads pretrained weights, given the model's name. Only rank 0 of a new run calls it."""
     fit: Callable[[Workload, Options, Tokenizer], Tables] | None = None
     """Default options that depend on the vocabulary, such as the frame rate."""
+    tokenizer: Callable[[str], Tokenizer] | None = None
+    """Given a pretrained model's name, its tokenizer, if fine-tuning has to keep that."""
+    load_as_published: Callable[[str], tuple[nn.Module, Tokenizer]] | None = None
+    """A pretrained model's network and tokenizer, as its makers trained them."""
+    fetch: Callable[[str], None] | None = None
+    """Downloads a pretrained model into the Hub's cache, and checks that earsmith can use it."""
+    epochs: int | None = None
+    """The length of a run that is given none. By default it goes on while dev improves."""

@@ -1,17 +1,16 @@
-"""Which module holds which preset, and which one reads pretrained models."""
+"""Which module holds which preset, and which ones read pretrained models."""
 
 import difflib
+import json
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-from torch import nn
 
 from earsmith.errors import UserError
 from earsmith.models.architecture import Architecture
 from earsmith.runs.model import HEADER
 from earsmith.settings.names import is_class
-from earsmith.text.vocabulary import Tokenizer
 
 _MODULES = {
     "conformer_recipe": "conformer conformer-tiny conformer-mini conformer-small conformer-medium "
@@ -40,7 +39,9 @@ def saved_name(name: str) -> str:
     return PRETRAINED if "/" in name else name
 
 
-def built_in_architecture(name: str) -> Architecture[Any]:
+def built_in_architecture(
+    name: str, options: Mapping[str, object] | None = None
+) -> Architecture[Any]:
     """For a preset or a pretrained model."""
     if saved_name(name) != PRETRAINED and name not in PRESETS:
         nearest = difflib.get_close_matches(name, PRESETS, 1, 0.0)[0]
@@ -48,21 +49,20 @@ def built_in_architecture(name: str) -> Architecture[Any]:
             f"There is no model named {name}. Did you mean {nearest}? Give a Hugging Face model "
             f"as owner/name or a folder, your own as module:Class, or one of: {', '.join(PRESETS)}."
         )
-    module = import_module(f"earsmith.models.{PRESETS.get(name, 'pretrained.wav2vec2')}")
-    found: Architecture[Any] = module.ARCHITECTURE
+    module = PRESETS.get(name) or _pretrained_module(name, options or {})
+    found: Architecture[Any] = import_module(f"earsmith.models.{module}").ARCHITECTURE
     return found
 
 
-def load_published(name: str) -> tuple[nn.Module, Tokenizer]:
-    """The network and the tokenizer of a Transformers model, as its makers trained them."""
-    from earsmith.models.pretrained.wav2vec2 import load_as_published
+def _pretrained_module(name: str, options: Mapping[str, object]) -> str:
+    """A run or a saved model has the config among its options, and so needs no network."""
+    from earsmith.models.pretrained.checkpoint import WHISPER, read_config
 
-    return load_as_published(name)
-
-
-def fetch_published(name: str) -> None:
-    """Download a Transformers model into the Hub's cache, and check that earsmith can use it."""
-    from earsmith.models.pretrained.checkpoint import normalises_audio, read_checkpoint
-
-    normalises_audio(name)
-    read_checkpoint(name)
+    try:
+        config = json.loads(str(options.get("config", "{}")))
+        kind = config.get("model_type")
+    except (ValueError, AttributeError) as error:
+        raise UserError("model.config is not a JSON object. Leave it to --model.") from error
+    if not kind and name != PRETRAINED:
+        kind = read_config(name)["model_type"]
+    return "pretrained.whisper" if kind == WHISPER else "pretrained.wav2vec2"

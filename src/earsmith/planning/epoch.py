@@ -46,6 +46,8 @@ class Examples:
     speeds: NDArray[np.float64]
     samples: NDArray[np.int64]
     """Lengths after speed perturbation."""
+    window_samples: int = 0
+    """The length that the model pads every example to, if it has one."""
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -58,6 +60,11 @@ class Examples:
             speeds=self.speeds[part],
             samples=self.samples[part],
         )
+
+    @property
+    def padded_samples(self) -> NDArray[np.int64]:
+        """The lengths that decide what each example costs."""
+        return np.maximum(self.samples, self.window_samples)
 
     @property
     def first_rows(self) -> NDArray[np.int64]:

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     LAYERDROP = 6
     WEIGHTS = 7
     JOIN = 8
+    TARGET = 9
 
 
 def seed_of(stream: Stream, *position: int) -> int:

@@ -13,8 +13,9 @@ _SPARE_FRACTION = 0.05
 
 def share_of(step: Examples, rank: int, ranks: int) -> Examples:
     """This rank's examples: neighbours in length, with an equal part of the audio, or none."""
-    middles = np.cumsum(step.samples) - step.samples / 2
-    owners = (middles * ranks / step.samples.sum()).astype(np.int64)
+    samples = step.padded_samples
+    middles = np.cumsum(samples) - samples / 2
+    owners = (middles * ranks / samples.sum()).astype(np.int64)
     if len(step) <= ranks:
         owners = np.arange(len(step))
     return step[np.flatnonzero(owners == rank)]

@@ -58,7 +58,7 @@ class CardFacts(TypedDict):
     """`card.json`: all that the card is written from."""
 
     kind: str
-    """The model's format: earsmith, onnx or transformers."""
+    """The model's format: earsmith, onnx, transformers or ctranslate2."""
     architecture: str
     family: NotRequired[str | None]
     parameters: int
@@ -199,7 +199,7 @@ def _metadata(facts: CardFacts, title: str, task: str) -> dict[str, object]:
         "license": facts["licence"],
         "library_name": "transformers" if facts["kind"] == "transformers" else "earsmith",
         "pipeline_tag": task,
-        "tags": ["earsmith", "audio", *["onnx"] * (facts["kind"] == "onnx")],
+        "tags": ["earsmith", "audio", *({facts["kind"]} & {"onnx", "ctranslate2"})],
         "base_model": base and base["on_hub"] and base["name"],
         "model-index": results and [{"name": title, "results": results}],
     }

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MODEL_VERSION = 1
 HEADER, WEIGHTS = "model.json", "model.safetensors"
-GRAPH, EXPORTED_LM = "model.onnx", "lm.arpa.gz"
+GRAPH, CTRANSLATE2_WEIGHTS, EXPORTED_LM = "model.onnx", "model.bin", "lm.arpa.gz"
 USUAL_SECONDS = 15.0  # For a model whose training clips are not known.
 
 DevFigures = dict[str, float | None]
@@ -56,6 +56,11 @@ class ModelHeader:
             if one.name not in saved and not has_default:
                 raise UserError(f"{folder / HEADER} lacks '{one.name}'. Copy the model again.")
         return cls(**{one.name: saved[one.name] for one in fields(cls) if one.name in saved})
+
+
+def is_export(folder: Path) -> bool:
+    """Whether the model in a folder with a model.json is one that runs without PyTorch."""
+    return (folder / GRAPH).exists() or (folder / CTRANSLATE2_WEIGHTS).exists()
 
 
 def find_model_folder(path: Path) -> Path | None:

@@ -37,6 +37,8 @@ class TextSettings(Section):
     """Whether a recogniser writes characters or subwords. Subwords suit larger corpora."""
     subwords: Annotated[int, Field(ge=3, le=100_000)] = 128
     """The largest size of a subword vocabulary. Raise it for a larger corpus or alphabet."""
+    case_and_punctuation: bool | None = None
+    """Learn the corpus's case and punctuation, which takes more data. Default: only Whisper."""
 
 
 class BatchSettings(Section):
@@ -88,7 +90,7 @@ class AugmentSettings(Section):
     time_mask: Fraction = 0.05
     """The longest masked span, as a fraction of the clip."""
     join: Fraction = 0.0
-    """The chance of joining a clip to another, if the pair is no longer than the longest clip."""
+    """The chance of joining a clip to another. For Whisper, that it shares its 30 s window."""
     shift_seconds: NonNegativeFloat = 0.0
     """Shifts each clip in time by up to this much, cutting off the excess. Suits keywords."""
     noise: Fraction = 0.0

@@ -81,6 +81,11 @@ def _kept_form(character: str) -> str:
 _PLAIN_FORMS, _KEPT_FORMS = _LazyTranslation(_plain_form), _LazyTranslation(_kept_form)
 
 
+def plain_letters(text: str) -> str:
+    """Composed Unicode, without ligatures and typographic variants of letters."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_PLAIN_FORMS))
+
+
 class SavedNormaliser(TypedDict):
     """A normaliser as JSON, in the header of a store or a model."""
 
@@ -105,11 +110,8 @@ class Normaliser:
         if self.replacements:
             pattern, table = self._replacement_rules
             text = pattern.sub(lambda match: table[match[0]], text)
-        if _DIGIT.search(text):
-            from earsmith.text.numbers import speller_for
-
-            if speller := speller_for(self.language):
-                text = self.lowered(speller(text))
+        if (spelled := self.with_numbers_spelled(text)) != text:
+            text = self.lowered(spelled)
         text = text.translate(_KEPT_FORMS)
         if not text.isascii():
             text = _NEEDLESS_MIDDLE_DOT.sub(_BREAK, _NEEDLESS_JOINER.sub("", text))
@@ -118,6 +120,14 @@ class Normaliser:
             text = _INNER_APOSTROPHE.sub("'", _OUTER_APOSTROPHE.sub(" ", text))
         return self.folded(text)
 
+    def with_numbers_spelled(self, text: str) -> str:
+        if not _DIGIT.search(text):
+            return text
+        from earsmith.text.numbers import speller_for
+
+        speller = speller_for(self.language)
+        return speller(text) if speller else text
+
     def folded(self, text: str) -> str:
         """Replace stray letters, and collapse white space."""
         # `str.split` treats _BREAK as white space.
@@ -125,8 +135,7 @@ class Normaliser:
 
     def lowered(self, text: str) -> str:
         """Compose Unicode, and lower the case by the language's rules."""
-        if not text.isascii():
-            text = unicodedata.normalize("NFC", text.translate(_PLAIN_FORMS)).replace("İ", "i")
+        text = plain_letters(text).replace("İ", "i")
         if base_of(self.language) in DOTLESS_I:
             text = text.replace("I", "ı")
         return text.lower()

@@ -3,7 +3,6 @@
 import math
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,18 +10,17 @@ import torch
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import duration, note, warn
 from earsmith.errors import UserError
-from earsmith.families.building import architecture_of, build_model, header_of, read_weights
+from earsmith.families.building import build_model, header_of
 from earsmith.families.model import SpeechModel
 from earsmith.families.recogniser import ModelInfo
 from earsmith.launch.local import EventHandler
 from earsmith.machine.cores import processor_name
 from earsmith.models.registry import saved_name
 from earsmith.models.tensors import DamagedError
-from earsmith.models.transfer import transfer
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.randomness import Stream, seed_of
 from earsmith.runs.folder import JobHardware
-from earsmith.runs.model import ModelHeader, model_folder
+from earsmith.runs.model import ModelHeader
 from earsmith.training.callbacks.base import CallbackList, TrainerCallback
 from earsmith.training.callbacks.best import BestCheckpoints
 from earsmith.training.callbacks.evaluation import Evaluator
@@ -31,6 +29,7 @@ from earsmith.training.callbacks.user import UserCallbacks
 from earsmith.training.checkpoints import Checkpointer, restore, restore_newest
 from earsmith.training.forecast import Forecaster
 from earsmith.training.hardware import PRECISIONS, choose_precision
+from earsmith.training.initial_weights import load_initial_weights
 from earsmith.training.job import Job
 from earsmith.training.loader import Loader
 from earsmith.training.loop import Trainer
@@ -118,7 +117,7 @@ def _load_weights(stepper: Stepper, plan: RunPlan, group: ProcessGroup) -> Progr
     """Rank 0 decides where the weights come from. Returns None for a run that starts at step 1."""
     network, progress = stepper.model.saved_module, None
     if group.is_first and not (progress := restore_newest(plan.run, network, stepper.optimizer)):
-        _initialise(stepper.model, plan)
+        load_initial_weights(stepper.model, plan.settings.model)
     step = group.gather(progress and progress.step)[0]
     if step is None:
         group.broadcast_(network.state_dict().values())
@@ -131,19 +130,6 @@ def _load_weights(stepper: Stepper, plan: RunPlan, group: ProcessGroup) -> Progr
                 f"Put {plan.run.path} on a file system that all nodes share."
             ) from error
     return progress
-
-
-def _initialise(model: SpeechModel, plan: RunPlan) -> None:
-    """Load the weights of --init, or of a pretrained model. Any other keeps its random ones."""
-    name, init = plan.settings.model.name or "", plan.settings.model.init
-    architecture, tokens = architecture_of(name), plan.tokenizer.tokens
-    if init:
-        folder = model_folder(Path(init))
-        weights, old_tokens = read_weights(folder), ModelHeader.read(folder).vocabulary["tokens"]
-        shared = transfer(model.saved_module, weights, architecture.head, old_tokens, tokens, init)
-        note(f"Starting from {init}, which knows {shared} of the {len(tokens)} outputs.")
-    elif architecture.initialise:
-        architecture.initialise(model.saved_module, name, plan.tokenizer)
 
 
 def _header(model: SpeechModel, plan: RunPlan) -> ModelHeader:
@@ -187,11 +173,13 @@ def _introduce(
     )
     if progress.step:
         note(f"Continuing from step {progress.step:,}.")
-    clip_seconds = train.seconds / len(train)
+    window = stepper.model.window
+    clip_seconds = window.seconds if window else train.seconds / len(train)
     clips = min(settings.batch.seconds / clip_seconds, len(train))
-    if group.size > 1 and clips < 1.5 * group.size:
+    if group.size > 1 and clips < (1 if window else 1.5) * group.size:
         enough = math.ceil(2 * group.size * clip_seconds)
         warn(
-            f"A step has about {clips:.0f} clip(s), too few to feed {group.size} ranks: some will "
+            f"A step has about {clips:.0f} {'window' if window else 'clip'}(s), too few "
+            f"to feed {group.size} ranks: some will "
             f"idle. Use fewer, or start a run with batch.seconds={enough} or more."
         )

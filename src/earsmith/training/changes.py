@@ -15,7 +15,7 @@ from earsmith.settings.loading import Tables, flattened, merged, validated
 from earsmith.settings.names import check_named_again
 from earsmith.settings.run import RECIPE_TABLES, Settings
 from earsmith.text.languages import language_code
-from earsmith.training.defaults import LENGTHS
+from earsmith.training.lengths import LENGTHS
 from earsmith.training.new_run import blocklist_digest
 
 
@@ -41,7 +41,8 @@ def continued_settings(request: TrainRequest) -> Settings:
             old[key] = new[key]
     if changed := [key for key in new if new[key] != old.get(key)]:
         if "model.name" not in changed:  # A misspelt option gets its own message.
-            validated(architecture_of(old["model.name"]).options, after.model.options, "model")
+            architecture = architecture_of(old["model.name"], before.model.options)
+            validated(architecture.options, after.model.options, "model")
         raise UserError(_refusal(request, changed, old, new))
     recipe = {table: getattr(before, table) for table in RECIPE_TABLES}
     return after.model_copy(update=recipe)

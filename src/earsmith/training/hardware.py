@@ -34,6 +34,7 @@ class Hardware:
     """Counted over all nodes."""
     cores: int
     """Counted over all nodes."""
+    ranks: int = 1
 
 
 class RankCores(TypedDict):
@@ -63,7 +64,8 @@ def set_up_hardware(job: Job) -> Hardware:
     job.cleanup.enter_context(
         training_process(execution.threads or max(int(shares[group.rank]), 1))
     )
-    return Hardware(device, group.size * (device.type == "cuda"), max(round(sum(shares)), 1))
+    gpus = group.size * (device.type == "cuda")
+    return Hardware(device, gpus, cores=max(round(sum(shares)), 1), ranks=group.size)
 
 
 def _agree_on_device(job: Job) -> torch.device:

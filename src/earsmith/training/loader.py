@@ -19,15 +19,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.families.model import SpeechModel
+from earsmith.families.model import ClipTarget, SpeechModel
 from earsmith.families.recogniser import Audio
 from earsmith.features.augment import DRAWS_PER_CLIP
 from earsmith.features.waveform import disturbed
 from earsmith.machine.cores import usable_cores, usable_memory
 from earsmith.parallel.process_group import ProcessGroup
-from earsmith.planning.epoch import Examples, plan_epoch
+from earsmith.planning.epoch import EpochPlan, Examples, perturbed, plan_epoch
 from earsmith.planning.randomness import Stream, seed_of, uniform
 from earsmith.planning.shares import share_of
+from earsmith.planning.windows import PackedClips, plan_windows
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.staging import copier_for
 
@@ -36,6 +37,8 @@ AHEAD_STEPS, AHEAD_EXAMPLES = 2, 48
 LEAST_READERS = 8  # Even on fewer cores, because on a cluster's file system they mostly wait.
 # A corpus whose decoded audio fits both of these is decoded only once.
 CACHE_BYTES, CACHE_MEMORY_SHARE = 1_000_000_000, 0.1
+# A window's target may be prompted with the text of up to this many clips before it.
+EARLIER_CLIPS = 12
 
 
 class _Example(NamedTuple):
@@ -89,7 +92,7 @@ class Loader:
         ):
             position, examples = next(self._steps)
             share = share_of(examples, self._group.rank, self._group.size)
-            pending = list(map(self._start_loading, share.rows, share.samples.tolist()))
+            pending = self._start_share(share, position.epoch)
             collect = partial(self._collect, position, examples, share, pending)
             wait = self._copy_thread.submit(collect).result if self._copier else collect
             self._ahead.append((len(share), wait))
@@ -110,15 +113,38 @@ class Loader:
     def _planned_steps(
         self, first_epoch: int, first_step: int
     ) -> Iterator[tuple[Position, Examples]]:
-        settings, samples = self._plan.settings, self._plan.train.samples
-        chance = np.where(self._plan.joinable, settings.augment.join, 0.0)
-        join = partial(self._model.join_clips, chance=chance)
         for epoch in count(first_epoch):
-            steps = plan_epoch(
-                samples, settings.batch.seconds, settings.augment.speed, settings.seed, epoch, join
-            )
+            steps = self._plan_epoch(epoch)
             for index in range(first_step if epoch == first_epoch else 0, len(steps)):
                 yield Position(epoch, index, len(steps)), steps.step(index)
+
+    def _plan_epoch(self, epoch: int) -> EpochPlan:
+        plan, settings, samples = self._plan, self._plan.settings, self._plan.train.samples
+        chance = np.where(plan.joinable, settings.augment.join, 0.0)
+        recipe = settings.batch.seconds, settings.augment.speed, settings.seed, epoch
+        if window := self._model.window:
+            assert plan.tokens is not None
+            return plan_windows(PackedClips(samples, plan.tokens, chance), window, *recipe)
+        return plan_epoch(samples, *recipe, partial(self._model.join_clips, chance=chance))
+
+    def _start_share(self, share: Examples, epoch: int) -> list[_Example | Future[_Example]]:
+        if not self._model.window:
+            return list(map(self._start_loading, share.rows, share.samples.tolist()))
+        windows = (share[at : at + 1] for at in range(len(share)))
+        return [self._readers.submit(self._window, window, epoch) for window in windows]
+
+    def _window(self, window: Examples, epoch: int) -> _Example:
+        """One example, whose target knows when each of its clips plays."""
+        (rows,), (start,), (speed,) = window.rows, window.starts, window.speeds
+
+        def targets_of(clips: list[int]) -> list[ClipTarget]:
+            lengths = perturbed(self._plan.train.samples[clips], speed).tolist()
+            return list(map(ClipTarget, map(self._plan.encoded_target, clips), lengths))
+
+        earlier = window.epoch_rows[max(start - EARLIER_CLIPS, 0) : start].tolist()
+        seed = seed_of(Stream.TARGET, self._plan.settings.seed, epoch, rows[0])
+        target = self._model.window_target(targets_of(rows), targets_of(earlier), seed)
+        return _Example(self._example(rows, int(window.samples[0])).audio, target)
 
     def _start_loading(self, rows: list[int], samples: int) -> _Example | Future[_Example]:
         """A thread would cost more than an example that needs no decoding and no resampling."""

@@ -1,5 +1,6 @@
 """Fitting the micro-batch to the device, by trying the worst one before step 1."""
 
+import math
 import resource
 import sys
 
@@ -7,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.families.model import ClipTarget
 from earsmith.features.augment import DRAWS_PER_CLIP
 from earsmith.machine.cores import usable_memory
 from earsmith.parallel.process_group import ProcessGroup
@@ -31,14 +34,19 @@ def fit_micro_batch(
     """Set `stepper.micro_batch_seconds`."""
     on_cpu, requested = group.device.type == "cpu", plan.settings.execution.micro_batch_seconds
     longest = _worst_step(plan, stepper, 1)
-    longest_seconds = longest.examples.seconds
+    longest_seconds = int(longest.examples.padded_samples[0]) / SAMPLE_RATE
     share_seconds = 1.1 * plan.settings.batch.seconds / group.size + longest_seconds
+    if window := stepper.model.window:
+        per_rank = math.ceil(window.per_step(plan.settings.batch.seconds) / group.size)
+        share_seconds = per_rank * window.seconds
     weight_bytes = sum(parameter.nbytes for parameter in stepper.model.parameters())
     cpu_seconds = LARGE_MICRO_SECONDS if weight_bytes > LARGE_WEIGHT_BYTES else CPU_MICRO_SECONDS
+    if window:  # One window's matrix products are large enough.
+        cpu_seconds = window.seconds
     stepper.micro_batch_seconds = requested or (
         min(share_seconds, cpu_seconds) if on_cpu else share_seconds
     )
-    if on_cpu and not requested:
+    if on_cpu and not requested and not window:
         room = usable_memory() / group.info.local_size - 4 * weight_bytes
         per_example = _activation_bytes(stepper, longest, progress)
         fitting = max(int(CPU_ACTIVATION_SHARE * room / max(per_example, 1)), 1)
@@ -63,9 +71,13 @@ def peak_bytes(device: torch.device) -> int:
 
 
 def _worst_step(plan: RunPlan, stepper: Stepper, count: int) -> LoadedStep:
-    """The longest clip at the slowest speed, `count` times. Noise stands in for its audio."""
+    """The longest clip at the slowest speed, or a full window, `count` times, as noise."""
     row, speed = int(plan.train.samples.argmax()), 1 - plan.settings.augment.speed
-    recorded = plan.train.samples[[row] * count]
+    recorded, target = plan.train.samples[[row] * count], plan.encoded_target(row)
+    if window := stepper.model.window:
+        recorded, speed = np.full(count, window.samples), 1.0
+        full = ClipTarget([0] * (window.tokens - 2), window.samples)
+        target = stepper.model.window_target([full], [], seed=0)
     examples = Examples(
         epoch_rows=np.full(count, row),
         starts=np.arange(count),
@@ -80,7 +92,7 @@ def _worst_step(plan: RunPlan, stepper: Stepper, count: int) -> LoadedStep:
         examples=examples,
         share=examples,
         audio=[noise] * count,
-        targets=[plan.encoded_target(row)] * count,
+        targets=[target] * count,
         draws=np.full((count, DRAWS_PER_CLIP), 0.5, np.float32),
     )
 

@@ -1,17 +1,19 @@
 """The files that fix a new run: its clips, its tokenizer and its settings."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import duration, note, warn
 from earsmith.errors import UserError
 from earsmith.families.building import build_model
 from earsmith.families.decoding_options import DecodingOptions
-from earsmith.families.model import SpeechModel
+from earsmith.families.model import Learnable, SpeechModel
 from earsmith.families.recogniser import ModelInfo
 from earsmith.files import replacing, spreadsheet_cell, write_json
 from earsmith.launch.request import TrainRequest
@@ -26,8 +28,10 @@ from earsmith.store.of_run import corpus_record
 from earsmith.store.reader import Clips, Store
 from earsmith.store.subsets import read_blocklist
 from earsmith.text.languages import DOTLESS_I, UNKNOWN, base_of, language_code
-from earsmith.training.defaults import choose_lengths, choose_recipe
+from earsmith.training.defaults import choose_recipe
 from earsmith.training.hardware import Hardware
+from earsmith.training.initial_weights import load_initial_weights
+from earsmith.training.lengths import choose_lengths
 
 CLIPS, LEFT_OUT = "clips.npz", "left-out.tsv"
 _NAMED_CLIPS = 5
@@ -56,8 +60,16 @@ def write_new_run(
     model = build_model(recipe.workload.name, options, recipe.family, recipe.tokenizer)
     if lm := recipe.settings.evaluation.lm:
         _check_language_model(Path(lm), model, store)
-    fits, joinable = _learnable_clips(run, train, model, recipe.settings)
-    settings, dev_seconds = choose_lengths(request, recipe, model.parameter_count, dev.seconds)
+    targets, language = recipe.workload.targets, data_settings.language or store.normaliser.language
+    learnable = _learnable_clips(run, train, targets, model, recipe.settings)
+    fits = learnable.fits
+    tokenizer = model.settle_tokenizer(
+        train.take(fits),
+        targets.filter(fits),
+        language_code(language),
+        lambda: load_initial_weights(model, recipe.settings.model),
+    )
+    settings, dev_seconds = choose_lengths(request, recipe, model, dev)
     evaluated = dev.sampled(dev_seconds)
     if len(evaluated) < len(dev):
         note(f"Evaluating on a fixed {len(evaluated):,} of the {len(dev):,} dev clips.")
@@ -72,12 +84,16 @@ def write_new_run(
         owns_store=owns_store,
         blocklist=blocklist_digest(data_settings),
     )
-    write_json(run.vocabulary_file, recipe.tokenizer.to_dict())
+    write_json(run.vocabulary_file, tokenizer.to_dict())
     write_json(run.corpus_file, corpus_record(train.take(fits)))
+    rows: dict[str, Any] = {"train": train.rows[fits], "dev": evaluated.rows}
+    rows["joinable"] = learnable.joinable[fits]
+    if learnable.tokens is not None:
+        rows["tokens"] = learnable.tokens[fits]
     with replacing(run.path / CLIPS) as partial, partial.open("wb") as file:
-        np.savez(file, train=train.rows[fits], dev=evaluated.rows, joinable=joinable[fits])
+        np.savez(file, **rows)
     made_with = {key: store.header["settings"][key] for key in _STORE_SETTINGS}
-    made_with["language"] = data_settings.language or store.normaliser.language
+    made_with["language"] = language
     write_settings(run, validated(Settings, merged(settings.model_dump(), {"data": made_with})))
 
 
@@ -129,12 +145,14 @@ def _check_language_model(lm: Path, model: SpeechModel, store: Store) -> None:
 
 
 def _learnable_clips(
-    run: Run, clips: Clips, model: SpeechModel, settings: Settings
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Masks of the clips to train on and of those that may be joined. The others are listed."""
+    run: Run, clips: Clips, targets: pa.ChunkedArray, model: SpeechModel, settings: Settings
+) -> Learnable:
+    """The clips that do not fit are listed in the run's folder."""
     seconds, longest = clips.samples / SAMPLE_RATE, settings.batch.max_clip_seconds
-    fastest = np.maximum(perturbed(clips.samples, 1 + settings.augment.speed), model.least_samples)
-    learnable = model.can_learn(fastest, model.family.targets(clips))
+    # The planner of windows chooses speeds at which the clips fit.
+    speed = 1 if model.window else 1 + settings.augment.speed
+    fastest = np.maximum(perturbed(clips.samples, speed), model.least_samples)
+    learnable = model.can_learn(fastest, targets)
     fits = learnable.fits & (seconds <= longest)
     left_out = np.flatnonzero(~fits).tolist()
 
@@ -149,13 +167,14 @@ def _learnable_clips(
             print(spreadsheet_cell(clips.name(clip)), *verdict(clip), sep="\t", file=file)
     examples = "".join(f"\n  {clips.name(c)}: {verdict(c)[1]}" for c in left_out[:_NAMED_CLIPS])
     if len(left_out) == len(clips):
+        other_fix = "" if model.window else ", or raise batch.max_clip_seconds or the frame rate"
         raise UserError(
-            "No training clip suits this model. Cut long recordings into segments, or raise "
-            f"batch.max_clip_seconds or the model's frame rate. For example:{examples}"
+            f"No training clip suits this model. Cut long recordings into segments{other_fix}. "
+            f"For example:{examples}"
         )
     if left_out:
         warn(
             f"{len(left_out):,} training clip(s), {duration(seconds[left_out].sum())} in all, are "
             f"left out. {run.path / LEFT_OUT} lists them.{examples}"
         )
-    return fits, learnable.joinable
+    return replace(learnable, fits=fits)

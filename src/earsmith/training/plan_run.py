@@ -52,6 +52,8 @@ class RunPlan:
     train: Clips
     joinable: NDArray[np.bool_]
     """Which training clips may be joined to others."""
+    tokens: NDArray[np.int64] | None = None
+    """For a model with a window: how many of its tokens each training clip takes."""
     dev: Clips
     """The part of dev that this run evaluates on."""
     corpus_scale: float = 1.0
@@ -64,7 +66,7 @@ class RunPlan:
     @cached_property
     def targets(self) -> pa.ChunkedArray:
         """What the model learns to write for each training clip."""
-        return self.family.targets(self.train)
+        return self.family.targets(self.train, self.settings.text)
 
     def encoded_target(self, clip: int) -> list[int]:
         return self.tokenizer.encode(self.targets[clip].as_py())
@@ -96,7 +98,7 @@ def plan_run(job: Job, hardware: Hardware) -> RunPlan | NothingToTrain:
 
 def read_plan(run: Run, store: Store) -> RunPlan:
     settings = read_settings(run)
-    family = family_of(settings.model.name or "", store.task)
+    family = family_of(settings.model.name or "", store.task, settings.model.options)
     try:
         with np.load(run.path / CLIPS) as rows:
             return RunPlan(
@@ -106,6 +108,7 @@ def read_plan(run: Run, store: Store) -> RunPlan:
                 tokenizer=family.load_tokenizer(json.loads(run.vocabulary_file.read_text("utf-8"))),
                 train=Clips(store, rows["train"]),
                 joinable=rows["joinable"],
+                tokens=rows.get("tokens"),
                 dev=Clips(store, rows["dev"]),
             )
     except (FileNotFoundError, ValueError, KeyError) as error:

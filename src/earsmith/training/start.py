@@ -97,12 +97,13 @@ def _check_and_fetch_model(settings: Settings) -> None:
         if is_on_hub(name):
             note(f"Without PyTorch here, {name} is not fetched. Run: hf download {name}")
         return
-    from earsmith.models.registry import built_in_architecture, fetch_published, full_name
+    from earsmith.models.registry import built_in_architecture, full_name
 
-    validated(built_in_architecture(full_name(name)).options, settings.model.options, "model")
-    if is_on_hub(name):
+    architecture = built_in_architecture(full_name(name), settings.model.options)
+    validated(architecture.options, settings.model.options, "model")
+    if is_on_hub(name) and architecture.fetch:
         note(f"Fetching {name}, since the nodes may have no network.")
-        fetch_published(name)
+        architecture.fetch(name)
 
 
 def _is_finished(request: TrainRequest) -> bool:

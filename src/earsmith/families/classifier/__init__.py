@@ -15,6 +15,7 @@ from earsmith.families.family import Family
 from earsmith.families.logits.onnx_backend import OnnxBackend
 from earsmith.families.recogniser import ModelInfo, Recogniser
 from earsmith.settings.recipe import TextSettings
+from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import SavedTokenizer, Tokenizer
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class ClassifierFamily(Family):
     metric = Accuracy
     pipeline_tag = "audio-classification"
     card_section = "families/classifier/card.md.j2"
+
+    def targets(self, clips: Clips, settings: TextSettings) -> pa.ChunkedArray:
+        return clips.column("text")
 
     def build_tokenizer(
         self, targets: pa.ChunkedArray, settings: TextSettings, inherited: SavedTokenizer | None

@@ -31,6 +31,7 @@ from earsmith.runs.model import EXPORTED_LM
 from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import BLANK, Vocabulary
 from earsmith.text.words import has_unspaced
+from earsmith.text.written import SPOKEN_PUNCTUATION
 from earsmith.threads import ordered_map
 
 if TYPE_CHECKING:
@@ -89,6 +90,13 @@ class CtcRecogniser(LogitsRecogniser):
     def long_scores(self, blocks: Iterable[Audio]) -> Scores:
         return np.concatenate(list(self._chunk_scores(blocks)))
 
+    def disagreements(
+        self, clips: Sequence[Audio], references: Sequence[str]
+    ) -> list[tuple[str, float]]:
+        if self._writes_case:  # It finds any normalised reference unlikely.
+            return Recogniser.disagreements(self, clips, references)
+        return super().disagreements(clips, references)
+
     def disagreement(self, scores: Scores, reference: str) -> float:
         from earsmith.decoding.alignment import log_likelihood
 
@@ -101,8 +109,12 @@ class CtcRecogniser(LogitsRecogniser):
 
     @property
     def writes_normalised_text(self) -> bool:
-        """A model from elsewhere may write punctuation."""
-        return not any(token in ".,-?!" for token in self.vocabulary.tokens if token)
+        letters = "".join(self.vocabulary.tokens)
+        return not self._writes_case and SPOKEN_PUNCTUATION.isdisjoint(letters)
+
+    @property
+    def _writes_case(self) -> bool:
+        return any(token != token.lower() for token in self.vocabulary.tokens)
 
     def with_decoding(
         self,
@@ -110,6 +122,11 @@ class CtcRecogniser(LogitsRecogniser):
         folder: Path | None = None,
         find_dev: Callable[[], Clips | None] = lambda: None,
     ) -> Recogniser:
+        if self._writes_case and (options.lm or options.hotwords):
+            raise UserError(
+                "This model writes case and punctuation, and language models and hotwords are for "
+                "normalised text. Leave out --lm and --hotword, or text.case_and_punctuation."
+            )
         # These modules load numba, which greedy decoding does without.
         from earsmith.decoding.decoder import BeamDecoder
         from earsmith.families.ctc.lm_tuning import apply_options

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.audio.probe import voice_like
 from earsmith.errors import UserError
 from earsmith.families.logits.recogniser import Backend, Scores
 from earsmith.families.recogniser import Audio
@@ -18,7 +18,7 @@ def check_parity(original: Backend, score: Callable[[Sequence[Audio]], list[Scor
     """Return the largest difference in any probability, or refuse an export that differs."""
     worst = 0.0
     for case in CASES:
-        clips = [_voice_like(seconds, seed) for seed, seconds in enumerate(case)]
+        clips = [voice_like(seconds, seed) for seed, seconds in enumerate(case)]
         for seconds, clip, exported in zip(case, clips, score(clips), strict=True):
             expected = original.scores([clip])[0]
             is_comparable = expected.shape == exported.shape and np.isfinite(exported).all()
@@ -35,12 +35,3 @@ def check_parity(original: Backend, score: Callable[[Sequence[Audio]], list[Scor
                 )
             worst = max(worst, gap)
     return worst
-
-
-def _voice_like(seconds: float, seed: int) -> Audio:
-    """Harmonics that glide and swell as a voice does, over a little noise."""
-    time = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE + seed
-    phase = 2 * np.pi * (140 * time + 6 * np.sin(5 * time))
-    voice = sum(np.sin(k * phase) * np.cos(k * time + k) ** 2 / k for k in range(1, 24))
-    noise = np.random.default_rng(seed).standard_normal(len(time))
-    return np.array(0.1 * voice * np.sin(9 * time) ** 2 + 0.003 * noise, np.float32)

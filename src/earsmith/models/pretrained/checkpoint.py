@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 # These share one layout. Their other relatives let padding into a convolution or a batch norm.
 KINDS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
+WHISPER = "whisper"
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,24 @@ class PublishedWeights:
 
 
 def read_config(name: str) -> Json:
-    config = _read_json(name, "config.json")
+    config = read_json(name, "config.json")
     if config is None:
         raise UserError(f"{name} has no config.json. Name a model in the Transformers format.")
     if (
-        config.get("model_type") not in KINDS
+        config.get("model_type") not in (*KINDS, WHISPER)
         or config.get("add_adapter")
         or config.get("conv_pos_batch_norm")
     ):
         raise UserError(
             f"{name} is a {config.get('model_type')} model, which earsmith cannot run. Take one of "
-            "the wav2vec2, XLS-R, HuBERT or WavLM kind, such as facebook/wav2vec2-xls-r-300m."
+            "the Whisper, wav2vec2, XLS-R, HuBERT or WavLM kind, such as openai/whisper-small."
         )
     return {key: value for key, value in config.items() if not key.startswith("_")}
 
 
 def normalises_audio(name: str) -> bool:
-    found = _read_json(name, "preprocessor_config.json")
-    found = found or (_read_json(name, "processor_config.json") or {}).get("feature_extractor", {})
+    found = read_json(name, "preprocessor_config.json")
+    found = found or (read_json(name, "processor_config.json") or {}).get("feature_extractor", {})
     return bool(found.get("do_normalize", True))
 
 
@@ -90,7 +91,7 @@ def build_config(config: Json, outputs: int, **changes: Any) -> Any:
 
 
 def _tokens(name: str, rows: int) -> list[str] | None:
-    ids, settings = _read_json(name, "vocab.json"), _read_json(name, "tokenizer_config.json") or {}
+    ids, settings = read_json(name, "vocab.json"), read_json(name, "tokenizer_config.json") or {}
     if ids and isinstance(next(iter(ids.values())), dict):  # MMS has one vocabulary per language.
         ids = ids.get(settings.get("target_lang", ""))
     if not ids:
@@ -105,7 +106,7 @@ def _tokens(name: str, rows: int) -> list[str] | None:
     return tokens
 
 
-def _read_json(name: str, file: str) -> Json | None:
+def read_json(name: str, file: str) -> Json | None:
     with using_transformers(name):
         path = Path(name) / file
         if not Path(name).is_dir():

@@ -168,7 +168,7 @@ def _initialise(network: nn.Module, name: str, tokenizer: Tokenizer) -> None:
     known = {token: row for row, token in enumerate(published.tokens or ()) if token}
     rows: dict[str, int] = {"": published.blank} if known else {}
     for token in tokenizer.tokens[1:]:
-        base_letter = "s" if token == "ß" else unicodedata.normalize("NFD", token)[0]
+        base_letter = "s" if token == "ß" else unicodedata.normalize("NFD", token)[0].lower()
         if token in known or (len(token) == 1 and base_letter in known):
             rows[token] = known.get(token, known.get(base_letter, 0))
     for key in HEAD:
@@ -178,6 +178,11 @@ def _initialise(network: nn.Module, name: str, tokenizer: Tokenizer) -> None:
     transfer(network, weights, HEAD, list(rows), tokenizer.tokens, name)
     if known:
         note(f"Its head knows {len(rows) - int(is_new.sum())} of the {len(tokenizer)} outputs.")
+
+
+def _fetch(name: str) -> None:
+    normalises_audio(name)
+    read_checkpoint(name)
 
 
 def _defaults(workload: Workload) -> Tables:
@@ -206,5 +211,12 @@ def _defaults(workload: Workload) -> Tables:
 
 
 ARCHITECTURE = Architecture(
-    Wav2Vec2Options, _defaults, Wav2Vec2, family="ctc", head=HEAD, initialise=_initialise
+    Wav2Vec2Options,
+    _defaults,
+    Wav2Vec2,
+    family="ctc",
+    head=HEAD,
+    initialise=_initialise,
+    load_as_published=load_as_published,
+    fetch=_fetch,
 )

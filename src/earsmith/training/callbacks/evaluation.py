@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from earsmith.families.batching import batches_by_length, read_batches
 from earsmith.families.model import DevResult, SpeechModel
@@ -19,7 +21,7 @@ from earsmith.training.progress import DevScore, Progress
 from earsmith.training.schedule import Schedule
 from earsmith.training.stop_policy import StopPolicy
 
-MOST_BATCH_SECONDS = 400
+MOST_BATCH_SECONDS, MOST_BATCH_WINDOWS = 400, 32
 RECENT_LOSSES = 4
 # Above this error the output is still mostly empty, and only the loss shows any learning.
 UNTRAINED_ERROR = 0.9
@@ -94,8 +96,10 @@ class Evaluator(TrainerCallback):
         # Without gradients, twice training's micro-batch fits.
         seconds = min(2 * self.micro_batch_seconds(), MOST_BATCH_SECONDS)
         batches = batches_by_length(dev.samples, seconds)
+        if self.model.window:  # Its recogniser bounds the memory itself, and a clip is a window.
+            batches = _batches_of_windows(dev.samples, group.size)
         local_batches = read_batches(dev, batches[group.rank :: group.size])
-        targets = self.plan.family.targets(dev).to_pylist()
+        targets = self.plan.family.targets(dev, self.plan.settings.text).to_pylist()
         local_results: list[tuple[int, DevResult]] = []
         self.model.eval()
         # A rank that has run out of batches still takes part in each poll.
@@ -130,6 +134,13 @@ class Evaluator(TrainerCallback):
         )
         with self.stop_policy.outside_steps():
             self.callbacks.on_evaluation(event)
+
+
+def _batches_of_windows(samples: NDArray[np.int64], ranks: int) -> list[list[int]]:
+    """Clips of similar length together, in as many batches for each rank."""
+    count = ranks * math.ceil(len(samples) / ranks / MOST_BATCH_WINDOWS)
+    parts = np.array_split(np.argsort(-samples, kind="stable"), count)
+    return [part.tolist() for part in parts if len(part)]
 
 
 def record_score(progress: Progress, score: DevScore, keep: int) -> None:

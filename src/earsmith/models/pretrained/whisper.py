@@ -1,0 +1,83 @@
+"""Whisper as an architecture, and the recipe that fine-tunes it."""
+
+import json
+
+import numpy as np
+from torch import nn
+
+from earsmith.console import note
+from earsmith.features.whisper_mel import WINDOW_SAMPLES
+from earsmith.models.architecture import EPOCH_STEPS, Architecture, Workload
+from earsmith.models.pretrained.whisper_checkpoint import (
+    describe_whisper,
+    read_tokenizer,
+    read_weights,
+)
+from earsmith.models.pretrained.whisper_network import Whisper, WhisperOptions
+from earsmith.settings.loading import Tables
+from earsmith.text.vocabulary import Tokenizer
+
+# The rate for whisper-tiny's width. It falls with the width as the rates that the models were
+# pretrained with do: from 1.5e-3 for tiny to 2e-4 for large.
+TINY_RATE, TINY_WIDTH, RATE_POWER = 5e-5, 384, 1.7
+# This share of the windows hold one clip and then silence, as a short recording will.
+SINGLE_SHARE = 0.1
+GPU_WINDOWS, CORES_PER_WINDOW = 8, 2
+EPOCHS = 6
+
+
+def _initialise(network: nn.Module, name: str, tokenizer: Tokenizer) -> None:
+    note(f"Loading {name}")
+    network.get_submodule("model").load_state_dict(read_weights(name))
+
+
+def _load_as_published(name: str) -> tuple[nn.Module, Tokenizer]:
+    tokenizer = read_tokenizer(name)
+    network = Whisper(WhisperOptions(config=describe_whisper(name)), tokenizer)
+    network.model.load_state_dict(read_weights(name))
+    return network, tokenizer
+
+
+def _fetch(name: str) -> None:
+    describe_whisper(name)
+    read_tokenizer(name)
+    read_weights(name)
+
+
+def _defaults(workload: Workload) -> Tables:
+    config = workload.inherited.get("config") or describe_whisper(workload.name)
+    width = json.loads(config)["d_model"]
+    most = GPU_WINDOWS * workload.gpus or workload.cores // CORES_PER_WINDOW
+    windows = max(min(most, int(workload.hours * 3600 / 30 / EPOCH_STEPS)), workload.ranks)
+    clips_per_window = WINDOW_SAMPLES / float(np.mean(workload.samples))
+    alone = SINGLE_SHARE / (SINGLE_SHARE + (1 - SINGLE_SHARE) * clips_per_window)
+    rate = TINY_RATE * (TINY_WIDTH / max(width, TINY_WIDTH)) ** RATE_POWER
+    return {
+        "model": {"config": config, "gradient_checkpointing": width >= 1024},
+        "batch": {"seconds": 30 * windows},
+        "optimizer": {"learning_rate": float(f"{rate:.2g}"), "weight_decay": 0.0},
+        "schedule": {"warmup_steps": 40, "decay": 0.6},
+        "augment": {
+            "join": round(1 - alone, 4),
+            "speed": 0.0,
+            "time_masks": 0,
+            "frequency_masks": 0,
+            "frequency_warp": 0.0,
+            "time_warp": 0.0,
+        },
+        "evaluation": {"average": 1},
+    }
+
+
+ARCHITECTURE = Architecture(
+    WhisperOptions,
+    _defaults,
+    Whisper,
+    family="seq2seq",
+    head=(),
+    initialise=_initialise,
+    tokenizer=read_tokenizer,
+    load_as_published=_load_as_published,
+    fetch=_fetch,
+    epochs=EPOCHS,
+)

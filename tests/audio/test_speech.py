@@ -1,0 +1,30 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from support import shared
+
+from earsmith.audio.decode import read_audio
+from earsmith.audio.speech import Stretch, stretches_of
+
+
+@pytest.fixture(scope="module")
+def clips():
+    return list(map(read_audio, sorted(shared("LibriSpeech/test-other").rglob("*.flac"))[:12]))
+
+
+def test_stretches_hold_all_speech_once_whatever_the_blocks(clips):
+    first, silence = np.concatenate(clips[:-1]), np.zeros(50 * 16_000, np.float32)
+    audio = np.concatenate([first, silence, clips[-1]])
+    whole, parts = (list(stretches_of(np.array_split(audio, n), 480_000)) for n in (1, 97))
+    spans = [(one.start, one.start + len(one.audio)) for one in whole]
+    assert spans == [(one.start, one.start + len(one.audio)) for one in parts]
+    assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+    assert max(end - start for start, end in spans) <= 480_000
+    assert sum(float(one.audio @ one.audio) for one in whole) > 0.999 * float(audio @ audio)
+    assert sum(len(one.audio) for one in whole) < len(audio) - 48 * 16_000
+    assert all(one.speech[-1] < 0.5 for one in whole[:-1])
+
+
+def test_quiet_speech_is_still_speech(clips):
+    assert all(Stretch.of(clip / 200).is_surely_speech for clip in clips)

@@ -65,9 +65,6 @@ class WhisperModel(SpeechModel):
     def compile_layers(self) -> None:
         self.network.compile_layers()
 
-    def rate_factor(self, name: str) -> float:
-        return self.network.options.decoder_rate if name.startswith("model.decoder.") else 1.0
-
     def loss(self, batch: Batch) -> Loss:
         network, features = self.network, self.network.features(batch.audio)
         if batch.augmentation:

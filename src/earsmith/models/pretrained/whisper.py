@@ -46,22 +46,28 @@ def _fetch(name: str) -> None:
 
 def _defaults(workload: Workload) -> Tables:
     config = workload.inherited.get("config") or describe_whisper(workload.name)
-    width = json.loads(config)["d_model"]
+    width, layers = (json.loads(config)[key] for key in ("d_model", "encoder_layers"))
     most = GPU_WINDOWS * workload.gpus or workload.cores // CORES_PER_WINDOW
     windows = max(min(most, int(workload.hours * 3600 / 30 / EPOCH_STEPS)), workload.ranks)
     clips_per_window = WINDOW_SAMPLES / float(np.mean(workload.samples))
     alone = SINGLE_SHARE / (SINGLE_SHARE + (1 - SINGLE_SHARE) * clips_per_window)
     rate = TINY_RATE * (TINY_WIDTH / max(width, TINY_WIDTH)) ** RATE_POWER
     return {
-        "model": {"config": config, "gradient_checkpointing": width >= 1024},
+        "model": {
+            "config": config,
+            # Where time is short, more steps are worth more than the lower half of the encoder.
+            "frozen_layers": 0 if workload.gpus else layers // 2,
+            "gradient_checkpointing": width >= 1024,
+        },
         "batch": {"seconds": 30 * windows},
         "optimizer": {"learning_rate": float(f"{rate:.2g}"), "weight_decay": 0.0},
         "schedule": {"warmup_steps": 40, "decay": 0.6},
         "augment": {
             "join": round(1 - alone, 4),
-            "speed": 0.0,
+            "speed": 0.15,
             "time_masks": 0,
-            "frequency_masks": 0,
+            "frequency_masks": 2,
+            "frequency_mask": 0.12,
             "frequency_warp": 0.0,
             "time_warp": 0.0,
         },

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -35,8 +35,6 @@ class WhisperOptions(Section):
     """Keep this many of the encoder's lowest layers as they are. It saves time and memory."""
     freeze_embeddings: bool = True
     """Keep the token embeddings, which are also the output layer, as they are."""
-    decoder_rate: NonNegativeFloat = 1.0
-    """The decoder's learning rate, as a share of the encoder's. A high one overfits the text."""
     timed_share: Fraction = 0.5
     """The share of windows whose target has timestamps. At 0, the model forgets them."""
     prompted_share: Fraction = 0.3

@@ -41,6 +41,15 @@ def random_model(folder, config):
     return str(folder)
 
 
+def random_whisper(folder):
+    """The tests' small Whisper, which needs no network."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    from small_whisper import small_whisper
+
+    small_whisper(folder)
+    return str(folder)
+
+
 def long_clips(short, folder, count):
     """Two to five sentences each, so that lengths are like Common Voice's and LibriSpeech's."""
     clips, chance, lines = Store(short).split("train"), np.random.default_rng(0), ["path,text"]
@@ -146,6 +155,7 @@ def main():
         models = ["conformer-tiny", "jasper-tiny", "quartznet-tiny", "deepspeech-tiny"]
         models += [random_model(scratch / "group-norm", SMALL)]
         models += [random_model(scratch / "layer-norm", SMALL | LAYER_NORMS)]
+        models += [random_whisper(scratch / "whisper")]
         wrong = [model for model in models if not agrees(short, model, options.device)]
         store = long_clips(short, scratch / "long", 40 if options.rehearse else 1_500)
         for size in ["tiny"] if options.rehearse else ["small", "large"]:

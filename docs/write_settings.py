@@ -4,6 +4,7 @@ import json
 
 from pydantic import BaseModel
 
+from earsmith.models.pretrained.whisper_network import WhisperOptions
 from earsmith.models.registry import PRESETS, PRETRAINED, built_in_architecture
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.run import RECIPE_TABLES, Settings
@@ -50,9 +51,10 @@ def main():
         title = f"Options of {names[0].removesuffix('-5x3')} models"
         section(
             title,
-            f"For `{'`, `'.join(names)}`.".replace("`pretrained`", "a Hugging Face model"),
+            f"For `{'`, `'.join(names)}`.".replace("`pretrained`", "the wav2vec2 family"),
             rows(options, "model."),
         )
+    section("Options of Whisper", "See [Whisper](whisper.md).", rows(WhisperOptions, "model."))
     section("Profiles", "The keys of the file that `--on` names.", rows(Cluster))
 
 

@@ -155,6 +155,10 @@ class SpeechModel(nn.Module, ABC):
         """Whether a step's figures show empty output. If that lasts, the user is warned."""
         return False
 
+    def rate_factor(self, name: str) -> float:
+        """The share of the learning rate for this parameter of `saved_module`."""
+        return 1.0
+
     def at_step(self, step: int) -> None:
         """Called before each step, counted from 1: the place to set `requires_grad`."""
 

@@ -1,6 +1,7 @@
 """The optimisers, and their state as named tensors."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -33,18 +34,33 @@ class NovoGrad(Optimizer):
                 parameter.add_(momentum, alpha=-group["lr"])
 
 
-def build_optimizer(network: nn.Module, settings: OptimizerSettings) -> Optimizer:
-    """Frozen parameters are included. They get state only once they get a gradient."""
-    parameters, rate = list(network.parameters()), settings.learning_rate
+def build_optimizer(
+    network: nn.Module,
+    settings: OptimizerSettings,
+    rate_factor: Callable[[str], float] = lambda _: 1.0,
+) -> Optimizer:
+    """Frozen parameters are included. They get state only once they get a gradient.
+
+    `rate_factor` is given a parameter's name. Each group has its own, for `set_rate`.
+    """
+    grouped, rate = defaultdict[tuple[float, float], list[Tensor]](list), settings.learning_rate
+    for name, parameter in network.named_parameters():
+        decay = settings.weight_decay if parameter.dim() > 1 else 0.0
+        grouped[decay, rate_factor(name)].append(parameter)
     groups = [
-        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
+        {"params": parameters, "weight_decay": decay, "rate_factor": factor}
+        for (decay, factor), parameters in grouped.items()
     ]
     if settings.name == "novograd":
         return NovoGrad(groups, rate, settings.betas)
     if settings.name == "sgd":
         return torch.optim.SGD(groups, rate, momentum=settings.betas[0], foreach=True)
     return torch.optim.AdamW(groups, rate, settings.betas, fused=True)
+
+
+def set_rate(optimizer: Optimizer, learning_rate: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate * group["rate_factor"]
 
 
 def optimizer_state(optimizer: Optimizer, network: nn.Module) -> dict[str, Tensor]:

@@ -19,7 +19,7 @@ from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.randomness import Stream, seed_of
 from earsmith.planning.shares import micro_batches
 from earsmith.training.loader import LoadedStep
-from earsmith.training.optimizers import build_optimizer
+from earsmith.training.optimizers import build_optimizer, set_rate
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.progress import Progress
 from earsmith.training.stop_policy import VOTES
@@ -48,7 +48,9 @@ class Stepper:
         self, model: SpeechModel, plan: RunPlan, group: ProcessGroup, precision: torch.dtype
     ) -> None:
         self.model = model
-        self.optimizer = build_optimizer(model.saved_module, plan.settings.optimizer)
+        self.optimizer = build_optimizer(
+            model.saved_module, plan.settings.optimizer, model.rate_factor
+        )
         self.micro_batch_seconds = math.inf
         """The most padded audio in one forward pass."""
         self._plan, self._group, self._precision = plan, group, precision
@@ -100,8 +102,7 @@ class Stepper:
             buffer.gradients.mul_(
                 factor * (limit / gradient_norm if 0 < limit < gradient_norm else 1)
             )
-            for parameters in self.optimizer.param_groups:
-                parameters["lr"] = learning_rate
+            set_rate(self.optimizer, learning_rate)
             self.optimizer.step()
             buffer.apply_statistics()
         self._adapt_loss_scale(progress, overflowed)

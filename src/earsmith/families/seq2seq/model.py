@@ -65,6 +65,9 @@ class WhisperModel(SpeechModel):
     def compile_layers(self) -> None:
         self.network.compile_layers()
 
+    def rate_factor(self, name: str) -> float:
+        return self.network.options.embedding_rate if "embed_tokens" in name else 1.0
+
     def loss(self, batch: Batch) -> Loss:
         network, features = self.network, self.network.features(batch.audio)
         if batch.augmentation:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -33,8 +33,8 @@ class WhisperOptions(Section):
     """The model's sizes and alignment heads, filled in from the model that is named."""
     frozen_layers: NonNegativeInt = 0
     """Keep this many of the encoder's lowest layers as they are. It saves time and memory."""
-    freeze_embeddings: bool = True
-    """Keep the token embeddings, which are also the output layer, as they are."""
+    embedding_rate: NonNegativeFloat = 3.0
+    """A factor on the rate of the token embeddings. 0 freezes them, and the model forgets less."""
     timed_share: Fraction = 0.5
     """The share of windows whose target has timestamps. At 0, the model forgets them."""
     prompted_share: Fraction = 0.3
@@ -87,7 +87,7 @@ class Whisper(nn.Module):
         self.register_buffer("filters", filters, persistent=False)
         encoder = self.model.encoder
         encoder.embed_positions.requires_grad_(False)
-        self.model.decoder.embed_tokens.requires_grad_(not options.freeze_embeddings)
+        self.model.decoder.embed_tokens.requires_grad_(options.embedding_rate > 0)
         if options.frozen_layers:
             for module in (encoder.conv1, encoder.conv2, *encoder.layers[: options.frozen_layers]):
                 module.requires_grad_(False)
@@ -133,7 +133,9 @@ class Whisper(nn.Module):
         """(rows, tokens) to (rows, tokens, width). After the first call, give one token a row."""
         decoder, earlier = self.model.decoder, state.text
         first = earlier[0].keys.shape[2] if earlier else 0
-        x = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[first:][: tokens.shape[1]]
+        # On a CPU, a dense gradient for a few rows would cost a tenth of whisper-tiny's step.
+        x = functional.embedding(tokens, decoder.embed_tokens.weight, sparse=tokens.is_cpu)
+        x = x + decoder.embed_positions.weight[first:][: tokens.shape[1]]
         state.text = []
         for index, layer in enumerate(decoder.layers):
             given = layer, x, state.audio[index], earlier[index] if earlier else None

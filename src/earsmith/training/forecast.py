@@ -5,6 +5,7 @@ import math
 from earsmith.console import duration, note, size
 from earsmith.launch.request import Forecast
 from earsmith.models.conformer_recipe import SIZES
+from earsmith.models.registry import PRETRAINED, saved_name
 from earsmith.settings.run import Settings
 from earsmith.training.callbacks.base import StepEvent, TrainerCallback
 from earsmith.training.memory import peak_bytes
@@ -87,8 +88,10 @@ def forecast_run(
     allowed = min(HOPELESS_SECONDS, HOPELESS_JOBS * (limit or math.inf))
     # Above 1, the run is hopeless, and needs a model that is this many times as fast.
     slowness = left / max(allowed, 3600)
-    if length.budget:  # A budget is hopeless if it does not allow one epoch.
-        slowness = epoch_seconds / length.budget
+    if length.budget:
+        # From random weights, a budget is hopeless if it does not allow one epoch.
+        is_pretrained = saved_name(settings.model.name or "") == PRETRAINED
+        slowness = 0 if is_pretrained else epoch_seconds / length.budget
     elif limit and epoch_seconds > max(limit, 3600) and epochs * fraction_left > 1:
         slowness = max(slowness, epoch_seconds / limit)
     smaller = [name for name, one in SIZES.items() if one.parameters * slowness <= parameters]

@@ -1,17 +1,22 @@
 """whisper-tiny on real speech, against Transformers and faster-whisper."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import soundfile
 import transformers
 from faster_whisper import WhisperModel
 from small_whisper import TINY, real_tiny
-from support import WITHOUT_TORCH, run_cli, shared
+from support import WITHOUT_TORCH, rows_of, run_cli, shared
 
 import earsmith
 from earsmith.audio.decode import read_audio
+from earsmith.models.pretrained.whisper import ARCHITECTURE
+from earsmith.models.pretrained.whisper_checkpoint import read_tokenizer
+from earsmith.models.pretrained.whisper_network import WhisperOptions
 from earsmith.scoring.rates import count_errors
 from earsmith.text.normalise import Normaliser
 
@@ -25,7 +30,7 @@ def stock():
 
 @pytest.fixture(scope="module")
 def english():
-    """Six clips of over 40 s in all, and their transcripts."""
+    """Four clips of over 40 s in all, and their transcripts."""
     table = min(shared("LibriSpeech/train-clean-5").rglob("*.trans.txt"))
     rows = [line.split(" ", 1) for line in table.read_text().splitlines()[:4]]
     return [read_audio(table.with_name(f"{name}.flac")) for name, _ in rows], [t for _, t in rows]
@@ -64,6 +69,18 @@ def test_a_long_recording_has_its_words_where_they_are_spoken(stock, english):
     assert wer(texts[3], " ".join(after)) < 0.25
     assert " ".join(one["text"] for one in result["segments"]) == result["text"]
     assert 0.6 < result["confidence"] < 1
+
+
+def test_the_embeddings_learn_only_a_language_that_is_spelt_from_few_tokens(stock):
+    def chosen(texts):
+        workload = SimpleNamespace(targets=pa.chunked_array([texts]))
+        return ARCHITECTURE.fit(workload, WhisperOptions(), read_tokenizer(TINY))
+
+    persian = [row["sentence"] for row in rows_of(shared("common-voice/fa/train.tsv"))]
+    assert chosen(persian)["embedding_rate"] > 0
+    assert chosen(persian[:20]) == {}
+    assert chosen(shared("text/de.txt").read_text().splitlines()) == {}
+    assert chosen([f"Go {a} {b}." for a in ("up", "down") for b in ("now", "later")]) == {}
 
 
 def test_a_tuned_model_works_in_the_stock_runtimes(stock, english, tmp_path):

@@ -66,7 +66,9 @@ class WhisperModel(SpeechModel):
         self.network.compile_layers()
 
     def rate_factor(self, name: str) -> float:
-        return self.network.options.embedding_rate if "embed_tokens" in name else 1.0
+        if "embed_tokens" in name:
+            return self.network.options.embedding_rate
+        return self.network.options.decoder_rate if name.startswith("model.decoder.") else 1.0
 
     def loss(self, batch: Batch) -> Loss:
         network, features = self.network, self.network.features(batch.audio)

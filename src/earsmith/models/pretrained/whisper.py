@@ -1,6 +1,7 @@
 """Whisper as an architecture, and the recipe that fine-tunes it."""
 
 import json
+from collections import Counter
 
 import numpy as np
 from torch import nn
@@ -24,6 +25,7 @@ TINY_RATE, TINY_WIDTH, RATE_POWER = 5e-5, 384, 1.7
 SINGLE_SHARE = 0.1
 GPU_WINDOWS, CORES_PER_WINDOW = 8, 2
 EPOCHS = 6
+SAMPLE_SENTENCES, MOST_UNSEEN, LEAST_TOKENS_PER_WORD = 5_000, 0.01, 2
 
 
 def _initialise(network: nn.Module, name: str, tokenizer: Tokenizer) -> None:
@@ -75,6 +77,20 @@ def _defaults(workload: Workload) -> Tables:
     }
 
 
+def _fit(workload: Workload, options: WhisperOptions, tokenizer: Tokenizer) -> Tables:
+    """Let the decoder learn freely if the language is spelt from few tokens, all of them seen.
+
+    Any other corpus shows only a part of its language, and the decoder would forget the rest.
+    """
+    rows = np.linspace(0, len(workload.targets) - 1, min(len(workload.targets), SAMPLE_SENTENCES))
+    texts = set(workload.targets.take(rows.astype(int)).to_pylist())
+    counts = Counter(token for text in texts for token in tokenizer.encode(text))
+    # The share of tokens that occur once estimates that of unseen ones (Good and Turing).
+    is_covered = sum(count == 1 for count in counts.values()) < MOST_UNSEEN * counts.total()
+    is_spelt_out = counts.total() > LEAST_TOKENS_PER_WORD * sum(len(t.split()) for t in texts)
+    return {"decoder_rate": 1.0, "embedding_rate": 3.0} if is_covered and is_spelt_out else {}
+
+
 ARCHITECTURE = Architecture(
     WhisperOptions,
     _defaults,
@@ -82,6 +98,7 @@ ARCHITECTURE = Architecture(
     family="seq2seq",
     head=(),
     initialise=_initialise,
+    fit=_fit,
     tokenizer=read_tokenizer,
     load_as_published=_load_as_published,
     fetch=_fetch,

@@ -33,8 +33,10 @@ class WhisperOptions(Section):
     """The model's sizes and alignment heads, filled in from the model that is named."""
     frozen_layers: NonNegativeInt = 0
     """Keep this many of the encoder's lowest layers as they are. It saves time and memory."""
-    embedding_rate: NonNegativeFloat = 3.0
-    """A factor on the rate of the token embeddings. 0 freezes them, and the model forgets less."""
+    decoder_rate: NonNegativeFloat = 0.4
+    """A factor on the decoder's learning rate. Lower it to keep more of what the model knew."""
+    embedding_rate: NonNegativeFloat = 0.0
+    """The same for the token embeddings. Above 0, the model unlearns tokens that it never sees."""
     timed_share: Fraction = 0.5
     """The share of windows whose target has timestamps. At 0, the model forgets them."""
     prompted_share: Fraction = 0.3

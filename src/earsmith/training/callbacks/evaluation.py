@@ -22,6 +22,8 @@ from earsmith.training.schedule import Schedule
 from earsmith.training.stop_policy import StopPolicy
 
 MOST_BATCH_SECONDS, MOST_BATCH_WINDOWS = 400, 32
+# A pause waits for a batch. On a CPU it has as many windows as take this much work to train on.
+CPU_BATCH_FLOPS = 6e12
 RECENT_LOSSES = 4
 # Above this error the output is still mostly empty, and only the loss shows any learning.
 UNTRAINED_ERROR = 0.9
@@ -97,7 +99,7 @@ class Evaluator(TrainerCallback):
         seconds = min(2 * self.micro_batch_seconds(), MOST_BATCH_SECONDS)
         batches = batches_by_length(dev.samples, seconds)
         if self.model.window:  # Its recogniser bounds the memory itself, and a clip is a window.
-            batches = _batches_of_windows(dev.samples, group.size)
+            batches = _batches_of_windows(dev.samples, group.size, self._batch_windows())
         local_batches = read_batches(dev, batches[group.rank :: group.size])
         targets = self.plan.family.targets(dev, self.plan.settings.text).to_pylist()
         local_results: list[tuple[int, DevResult]] = []
@@ -112,6 +114,11 @@ class Evaluator(TrainerCallback):
             if self.stop_policy.reason:
                 return None
         return [DevResult(*result) for _, result in sorted(chain(*group.gather(local_results)))]
+
+    def _batch_windows(self) -> int:
+        if self.model.device.type != "cpu":
+            return MOST_BATCH_WINDOWS
+        return min(math.ceil(CPU_BATCH_FLOPS / self.model.window_flops), MOST_BATCH_WINDOWS)
 
     def _announce(
         self,
@@ -136,9 +143,9 @@ class Evaluator(TrainerCallback):
             self.callbacks.on_evaluation(event)
 
 
-def _batches_of_windows(samples: NDArray[np.int64], ranks: int) -> list[list[int]]:
+def _batches_of_windows(samples: NDArray[np.int64], ranks: int, most: int) -> list[list[int]]:
     """Clips of similar length together, in as many batches for each rank."""
-    count = ranks * math.ceil(len(samples) / ranks / MOST_BATCH_WINDOWS)
+    count = ranks * math.ceil(len(samples) / ranks / most)
     parts = np.array_split(np.argsort(-samples, kind="stable"), count)
     return [part.tolist() for part in parts if len(part)]
 

@@ -51,7 +51,9 @@ def main():
         title = f"Options of {names[0].removesuffix('-5x3')} models"
         section(
             title,
-            f"For `{'`, `'.join(names)}`.".replace("`pretrained`", "the wav2vec2 family"),
+            f"For `{'`, `'.join(names)}`.".replace(
+                "`pretrained`", "a Hugging Face model of the wav2vec2 family"
+            ),
             rows(options, "model."),
         )
     section("Options of Whisper", "See [Whisper](whisper.md).", rows(WhisperOptions, "model."))

@@ -24,7 +24,7 @@ END = 0
 class SpellerFamily(Family):
     name = "speller"
 
-    def targets(self, clips):
+    def targets(self, clips, settings):
         return clips.column("raw_text")
 
     def build_tokenizer(self, targets, settings, inherited):

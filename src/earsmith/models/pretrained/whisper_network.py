@@ -184,14 +184,14 @@ class Whisper(nn.Module):
 
     def _feed_forward(self, layer: Any, x: Tensor) -> Tensor:
         hidden = functional.gelu(layer.fc1(layer.final_layer_norm(x)))
-        return torch.add(x, self._dropout(layer.fc2(hidden)))
+        return x + self._dropout(layer.fc2(hidden))
 
     def _dropout(self, x: Tensor) -> Tensor:
         return functional.dropout(x, self.options.dropout, self.training)
 
 
 def _split_heads(attention: Any, x: Tensor) -> Tensor:
-    return x.unflatten(2, (attention.num_heads, -1)).transpose(1, 2)
+    return torch.unflatten(x, 2, (attention.num_heads, -1)).transpose(1, 2)
 
 
 def _keys_values(attention: Any, x: Tensor) -> KeysValues:

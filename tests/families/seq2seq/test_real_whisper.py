@@ -87,7 +87,7 @@ def test_a_tuned_model_works_in_the_stock_runtimes(stock, english, tmp_path):
     (clips, texts), run = english, tmp_path / "run"
     earsmith.train(shared("speechocean"), run, model=TINY, limit=40, max_steps=2)
     ours = earsmith.load(run).transcribe(clips[0])
-    assert (ours["text"][0].isupper(), ours["text"].isupper()) == (True, False)
+    assert wer(texts[0], ours["text"]) < 0.2
     joined, reference = np.concatenate(clips), " ".join(texts)
 
     earsmith.export(run, tmp_path / "hf", format="transformers")

@@ -1,12 +1,12 @@
-"""A Whisper with random weights and a small vocabulary, made by Transformers alone."""
+"""A Whisper with random weights and a small vocabulary, made by Transformers alone.
 
-import pytest
+`benchmarks/gpu.py` uses it too, on machines without pytest.
+"""
+
 import torch
 import transformers
-from support import IN_CI
 from tokenizers.pre_tokenizers import ByteLevel
 
-TINY = "openai/whisper-tiny"
 LANGUAGES = ("en", "de", "fa", "jw")
 CONTROLS = ("translate", "transcribe", "startoflm", "startofprev", "nospeech", "notimestamps")
 QUIET = {
@@ -54,12 +54,3 @@ def small_whisper(folder, positions=448, **generation):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model.eval()
-
-
-def real_tiny():
-    """whisper-tiny and its processor, in Transformers. Without them a test skips, outside CI."""
-    try:
-        model = transformers.WhisperForConditionalGeneration.from_pretrained(TINY)
-        return model, transformers.WhisperProcessor.from_pretrained(TINY)
-    except OSError:
-        (pytest.fail if IN_CI else pytest.skip)(f"needs {TINY} from the Hub")

@@ -4,7 +4,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
 from earsmith.corpora.utterance import Task
@@ -18,6 +17,7 @@ from earsmith.text.vocabulary import (
     Tokenizer,
     Vocabulary,
     characters_of,
+    spread_rows,
     subwords_of,
     text_chunks,
 )
@@ -62,8 +62,7 @@ class Family:
         if not (self.writes_sentences if is_asked is None else is_asked):
             return clips.column("text")
         store, raw = clips.store, clips.store.column("raw_text")
-        rows = np.linspace(0, len(raw) - 1, min(len(raw), STYLE_SAMPLE)).astype(int)
-        sample = raw.take(rows).to_pylist()
+        sample = raw.take(spread_rows(len(raw), STYLE_SAMPLE)).to_pylist()
         written = WrittenForm.of(sample, store.normaliser, spoken_only=not self.writes_sentences)
         chunks = text_chunks(clips.column("raw_text"))
         return pa.chunked_array([list(map(written, c.to_pylist())) for c in chunks], pa.string())

@@ -77,9 +77,7 @@ def evaluate_model(
         }
         if table:
             write_table(table, _clip_rows(metric, clips))
-        is_own_language = source.run and options.language in (None, _language_of(source.run))
-        is_default = options == DecodingOptions(options.lm, language=options.language)
-        if source.run and is_default and is_own_language:
+        if source.run and _is_default_decoding(options, source.run):
             _record_score(source.run, clips, result)
     return result
 
@@ -135,8 +133,10 @@ def recorded_scores(run: Run) -> ResultCache[SplitScore]:
     return ResultCache.of_model(run.path / SCORES, run.model)
 
 
-def _language_of(run: Run) -> str:
-    return ModelHeader.read(run.model).normaliser["language"]
+def _is_default_decoding(options: DecodingOptions, run: Run) -> bool:
+    """With or without a language model. Naming the model's own language changes nothing."""
+    own = options.language and ModelHeader.read(run.model).normaliser["language"]
+    return options == DecodingOptions(options.lm, language=own)
 
 
 def _record_score(run: Run, clips: Clips, result: EvaluationResult) -> None:

@@ -6,13 +6,11 @@ From `small` up, sizes and settings follow the published Conformer-CTC recipes f
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from earsmith.decoding.frames import frames_needed
 from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.conformer import Conformer, ConformerOptions
 from earsmith.settings.loading import Tables
-from earsmith.text.vocabulary import Tokenizer, Vocabulary, characters_of
+from earsmith.text.vocabulary import Tokenizer, Vocabulary, characters_of, spread_rows
 
 # A larger model pays only if it gets this many epochs. Without a budget, a week is assumed.
 WORTHWHILE_EPOCHS, DEFAULT_BUDGET_SECONDS = 30, 7 * 86_400
@@ -119,7 +117,7 @@ def _published_augment(name: str) -> Tables:
 def _fit(workload: Workload, options: ConformerOptions, tokenizer: Tokenizer) -> Tables:
     """Raise the frame rate until nearly every clip has some frames to spare."""
     assert isinstance(tokenizer, Vocabulary)
-    rows = np.linspace(0, len(workload.samples) - 1, min(len(workload.samples), 20_000)).astype(int)
+    rows = spread_rows(len(workload.samples), 20_000)
     needed = frames_needed(tokenizer, workload.targets.take(rows))
     strides = range(options.stride, 0, -2)
     spare = {stride: workload.samples[rows] / (160 * stride) >= 1.25 * needed for stride in strides}

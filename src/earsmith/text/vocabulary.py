@@ -120,7 +120,7 @@ def subwords_of(texts: pa.ChunkedArray, size: int) -> Vocabulary:
             f"text.subwords is {size}, but the alphabet alone takes {len(characters)} outputs. "
             "Raise it, or use --set text.vocabulary=characters."
         )
-    rows = np.linspace(0, len(texts) - 1, min(len(texts), SUBWORD_SAMPLE_SENTENCES)).astype(int)
+    rows = spread_rows(len(texts), SUBWORD_SAMPLE_SENTENCES)
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts.take(rows).to_pylist()),
@@ -141,6 +141,11 @@ def subwords_of(texts: pa.ChunkedArray, size: int) -> Vocabulary:
     pieces = [learnt.id_to_piece(at).replace("▁", " ") for at in range(1, len(learnt))]
     longer = [piece for piece in pieces if len(piece) > 1]
     return Vocabulary("subwords", (*characters, *longer[: size - len(characters)]))
+
+
+def spread_rows(count: int, most: int) -> NDArray[np.int64]:
+    """A sample of up to `most` of a column's `count` rows, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
 
 
 def text_chunks(texts: pa.ChunkedArray) -> Iterator[pa.Array]:

@@ -6,7 +6,7 @@ Threads do the decoding, since the decoders release the GIL. Unlike worker proce
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -137,14 +137,17 @@ class Loader:
         """One example, whose target knows when each of its clips plays."""
         (rows,), (start,), (speed,) = window.rows, window.starts, window.speeds
 
-        def targets_of(clips: list[int]) -> list[ClipTarget]:
-            lengths = perturbed(self._plan.train.samples[clips], speed).tolist()
-            return list(map(ClipTarget, map(self._plan.encoded_target, clips), lengths))
+        def timed(clip_rows: list[int], targets: Iterable[list[int]]) -> list[ClipTarget]:
+            lengths = perturbed(self._plan.train.samples[clip_rows], speed).tolist()
+            return list(map(ClipTarget, targets, lengths))
 
-        earlier = window.epoch_rows[max(start - EARLIER_CLIPS, 0) : start].tolist()
+        clips = list(map(self._clip, rows))
+        own = timed(rows, (clip.target for clip in clips))
+        earlier_rows = window.epoch_rows[max(start - EARLIER_CLIPS, 0) : start].tolist()
+        earlier = timed(earlier_rows, map(self._plan.encoded_target, earlier_rows))
         seed = seed_of(Stream.TARGET, self._plan.settings.seed, epoch, rows[0])
-        target = self._model.window_target(targets_of(rows), targets_of(earlier), seed)
-        return _Example(self._example(rows, int(window.samples[0])).audio, target)
+        audio = self._joined_audio(clips, int(window.samples[0]))
+        return _Example(audio, self._model.window_target(own, earlier, seed))
 
     def _start_loading(self, rows: list[int], samples: int) -> _Example | Future[_Example]:
         """A thread would cost more than an example that needs no decoding and no resampling."""
@@ -180,16 +183,19 @@ class Loader:
         )
 
     def _example(self, rows: list[int], samples: int) -> _Example:
-        """The clips joined, and resampled to `samples` unless the model changes speeds itself."""
         clips = list(map(self._clip, rows))
-        audio, target = clips[0]
+        target = clips[0].target
         if len(clips) > 1:
-            audio = np.concatenate([clip.audio for clip in clips])
             target = self._model.join_targets([clip.target for clip in clips])
+        return _Example(self._joined_audio(clips, samples), target)
+
+    def _joined_audio(self, clips: list[_Example], samples: int) -> Audio:
+        """The clips joined, and resampled to `samples` unless the model changes speeds itself."""
+        audio = np.concatenate([clip.audio for clip in clips]) if clips[1:] else clips[0].audio
         if not self._model.perturbs_speed and samples != len(audio):
             audio = soxr.resample(audio, SAMPLE_RATE * len(audio) / samples, SAMPLE_RATE, "LQ")
             audio = np.pad(audio[:samples], (0, max(samples - len(audio), 0)))
-        return _Example(audio, target)
+        return audio
 
     def _clip(self, row: int) -> _Example:
         if (clip := self._cache.get(row)) is None:

@@ -9,8 +9,7 @@ import pytest
 import soundfile
 import transformers
 from faster_whisper import WhisperModel
-from small_whisper import TINY, real_tiny
-from support import WITHOUT_TORCH, rows_of, run_cli, shared
+from support import IN_CI, WITHOUT_TORCH, rows_of, run_cli, shared
 
 import earsmith
 from earsmith.audio.decode import read_audio
@@ -21,11 +20,17 @@ from earsmith.scoring.rates import count_errors
 from earsmith.text.normalise import Normaliser
 
 pytestmark = pytest.mark.slow
+TINY = "openai/whisper-tiny"
 
 
 @pytest.fixture(scope="module")
 def stock():
-    return real_tiny()
+    """whisper-tiny and its processor, in Transformers. Without them a test skips, outside CI."""
+    try:
+        model = transformers.WhisperForConditionalGeneration.from_pretrained(TINY)
+        return model, transformers.WhisperProcessor.from_pretrained(TINY)
+    except OSError:
+        (pytest.fail if IN_CI else pytest.skip)(f"needs {TINY} from the Hub")
 
 
 @pytest.fixture(scope="module")

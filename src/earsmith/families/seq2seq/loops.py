@@ -11,8 +11,11 @@ LEAST_REPEATS, LEAST_REPEATED_TOKENS = 3, 12
 
 def is_runaway(ids: Sequence[int], seconds: float, tokenizer: WhisperTokenizer) -> bool:
     """Whether the text ends in repeats, and is longer than anyone could say in the time."""
-    most = MOST_CHARACTERS_PER_SECOND * seconds + SPARE_CHARACTERS
-    return len(tokenizer.decode(ids)) > most and without_repeats(ids) is not None
+    return _is_too_long(ids, seconds, tokenizer) and without_repeats(ids) is not None
+
+
+def _is_too_long(ids: Sequence[int], seconds: float, tokenizer: WhisperTokenizer) -> bool:
+    return len(tokenizer.decode(ids)) > MOST_CHARACTERS_PER_SECOND * seconds + SPARE_CHARACTERS
 
 
 def without_repeats(ids: Sequence[int]) -> list[int] | None:
@@ -35,8 +38,7 @@ def cut_loop(
 
     A backend may stop as soon as `is_runaway` holds. One that goes on gets the same result here.
     """
-    most = MOST_CHARACTERS_PER_SECOND * seconds + SPARE_CHARACTERS
-    if len(tokenizer.decode(ids)) > most:
+    if _is_too_long(ids, seconds, tokenizer):
         for end in range(LEAST_REPEATED_TOKENS, len(ids) + 1):
             if is_runaway(ids[:end], seconds, tokenizer):
                 return without_repeats(ids[:end])

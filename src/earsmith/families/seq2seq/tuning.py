@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
 from earsmith.console import note
@@ -12,6 +11,7 @@ from earsmith.families.seq2seq.languages import ranked, token_for
 from earsmith.families.seq2seq.torch_backend import only
 from earsmith.store.reader import Clips
 from earsmith.text.languages import UNKNOWN, base_of
+from earsmith.text.vocabulary import spread_rows
 from earsmith.text.whisper_tokenizer import WhisperTokenizer
 
 if TYPE_CHECKING:
@@ -41,7 +41,8 @@ def fit_tokenizer(
         note(f"{cause}, so it takes the nearest token, {token}: give other runtimes that code.")
     # As published, Whisper never writes brackets and the like, and never begins with a lone space,
     # as a sentence in some scripts must.
-    encoded = tokenizer.encode_all(targets.take(_spread(len(clips), SAMPLE_SENTENCES)).to_pylist())
+    sample = targets.take(spread_rows(len(clips), SAMPLE_SENTENCES))
+    encoded = tokenizer.encode_all(sample.to_pylist())
     used, first = {row for ids in encoded for row in ids}, {ids[0] for ids in encoded if ids}
     return replace(
         tokenizer,
@@ -54,20 +55,16 @@ def fit_tokenizer(
 def _nearest_language(model: "WhisperModel", clips: Clips, targets: pa.ChunkedArray) -> str:
     """Of the languages that the audio sounds most like, the one that best explains its text."""
     tokenizer, backend = model.whisper_tokenizer, model.backend
-    rows = _spread(len(clips), PROBE_CLIPS)
-    encoded = backend.encode(list(map(clips.audio, rows)))
+    rows = spread_rows(len(clips), PROBE_CLIPS)
+    encoded = backend.encode(list(map(clips.audio, rows.tolist())))
     heard = ranked(backend.language_probabilities(encoded))
+    texts = tokenizer.encode_all(targets.take(rows).to_pylist())
 
     def loss(code: str) -> float:
         """It includes that of the language token itself."""
-        texts = (tokenizer.encode(targets[row].as_py()) for row in rows)
         return sum(
             model.clip_loss(only(encoded, at), [*tokenizer.prompt(code), *ids, tokenizer.end])[0]
             for at, ids in enumerate(texts)
         )
 
     return min(heard[:CANDIDATES], key=loss)
-
-
-def _spread(count: int, most: int) -> list[int]:
-    return list(np.linspace(0, count - 1, min(count, most)).astype(int).tolist())

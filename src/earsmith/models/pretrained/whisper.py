@@ -16,7 +16,7 @@ from earsmith.models.pretrained.whisper_checkpoint import (
 )
 from earsmith.models.pretrained.whisper_network import Whisper, WhisperOptions
 from earsmith.settings.loading import Tables
-from earsmith.text.vocabulary import Tokenizer
+from earsmith.text.vocabulary import Tokenizer, spread_rows
 
 # The rate for whisper-tiny's width. It falls with the width as the rates that the models were
 # pretrained with do: from 1.5e-3 for tiny to 2e-4 for large.
@@ -82,8 +82,8 @@ def _fit(workload: Workload, options: WhisperOptions, tokenizer: Tokenizer) -> T
 
     Any other corpus shows only a part of its language, and the decoder would forget the rest.
     """
-    rows = np.linspace(0, len(workload.targets) - 1, min(len(workload.targets), SAMPLE_SENTENCES))
-    texts = set(workload.targets.take(rows.astype(int)).to_pylist())
+    rows = spread_rows(len(workload.targets), SAMPLE_SENTENCES)
+    texts = set(workload.targets.take(rows).to_pylist())
     counts = Counter(token for text in texts for token in tokenizer.encode(text))
     # The share of tokens that occur once estimates that of unseen ones (Good and Turing).
     is_covered = sum(count == 1 for count in counts.values()) < MOST_UNSEEN * counts.total()

@@ -94,12 +94,7 @@ class Evaluator(TrainerCallback):
 
     @torch.no_grad()
     def _decode_dev(self) -> list[DevResult] | None:
-        dev, group = self.plan.dev, self.group
-        # Without gradients, twice training's micro-batch fits.
-        seconds = min(2 * self.micro_batch_seconds(), MOST_BATCH_SECONDS)
-        batches = batches_by_length(dev.samples, seconds)
-        if self.model.window:  # Its recogniser bounds the memory itself, and a clip is a window.
-            batches = _batches_of_windows(dev.samples, group.size, self._batch_windows())
+        dev, group, batches = self.plan.dev, self.group, self._batches()
         local_batches = read_batches(dev, batches[group.rank :: group.size])
         targets = self.plan.family.targets(dev, self.plan.settings.text).to_pylist()
         local_results: list[tuple[int, DevResult]] = []
@@ -115,10 +110,17 @@ class Evaluator(TrainerCallback):
                 return None
         return [DevResult(*result) for _, result in sorted(chain(*group.gather(local_results)))]
 
-    def _batch_windows(self) -> int:
-        if self.model.device.type != "cpu":
-            return MOST_BATCH_WINDOWS
-        return min(math.ceil(CPU_BATCH_FLOPS / self.model.window_flops), MOST_BATCH_WINDOWS)
+    def _batches(self) -> list[list[int]]:
+        samples = self.plan.dev.samples
+        if not self.model.window:
+            # Without gradients, twice training's micro-batch fits.
+            seconds = min(2 * self.micro_batch_seconds(), MOST_BATCH_SECONDS)
+            return batches_by_length(samples, seconds)
+        # Each clip is a window, and the model bounds the memory itself.
+        most = MOST_BATCH_WINDOWS
+        if self.model.device.type == "cpu":
+            most = min(math.ceil(CPU_BATCH_FLOPS / self.model.window_flops), most)
+        return _batches_of_windows(samples, self.group.size, most)
 
     def _announce(
         self,

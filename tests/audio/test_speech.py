@@ -28,3 +28,8 @@ def test_stretches_hold_all_speech_once_whatever_the_blocks(clips):
 
 def test_quiet_speech_is_still_speech(clips):
     assert all(Stretch.of(clip / 200).is_surely_speech for clip in clips)
+
+
+def test_a_click_does_not_hide_quiet_speech(clips):
+    quiet = [np.concatenate([np.ones(1, np.float32), clip / 200]) for clip in clips]
+    assert all(Stretch.of(clip).is_surely_speech for clip in quiet)

@@ -14,8 +14,9 @@ Audio = NDArray[np.float32]
 
 FRAME_SAMPLES = 512
 FRAMES_PER_SECOND = SAMPLE_RATE / FRAME_SAMPLES
-# The detector misses quiet speech, so it hears each stretch at this peak, within this gain.
-_PEAK, _MOST_GAIN = 0.5, 300.0
+# The detector misses quiet speech, so each stretch is brought to one level, within this gain. The
+# level is a percentile of the amplitude, because the peak may be a click.
+_LEVEL, _LEVEL_PERCENTILE, _MOST_GAIN = 0.25, 99.5, 300.0
 POSSIBLE, LIKELY = 0.2, 0.5
 # Music and noise pass for speech in a frame or two. Speech does in at least this many.
 _SURE_FRAMES = 8
@@ -106,5 +107,6 @@ def _speech_probabilities(audio: Audio) -> NDArray[np.float32]:
 
     if not len(audio):
         return np.zeros(0, np.float32)
-    gain = min(_PEAK / (float(np.abs(audio).max()) + 1e-9), _MOST_GAIN)
-    return np.ravel(get_vad_model()(np.pad(audio * gain, (0, -len(audio) % FRAME_SAMPLES))))
+    level = float(np.percentile(np.abs(audio), _LEVEL_PERCENTILE))
+    levelled = np.clip(audio * min(_LEVEL / (level + 1e-9), _MOST_GAIN), -1, 1)
+    return np.ravel(get_vad_model()(np.pad(levelled, (0, -len(audio) % FRAME_SAMPLES))))

@@ -11,12 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from small_whisper import small_whisper
 from support import tone
+from torch.nn import functional
 
 from earsmith.families.building import load_published_model
 from earsmith.families.model import Batch, ClipTarget, pad_clips
 from earsmith.families.seq2seq.targets import window_sequence
 from earsmith.features.whisper_mel import whisper_features
 from earsmith.models.pretrained.whisper_checkpoint import read_tokenizer
+from earsmith.models.pretrained.whisper_network import KeysValues, attend_by_products
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +83,26 @@ def test_the_loss_is_transformers_with_the_end_token_and_without_padding(
         # Transformers puts the start token before the labels.
         mean = oracle(features, labels=torch.tensor([ids[1:]])).loss.item()
         assert ours == pytest.approx(mean * (len(ids) - 1), rel=1e-4)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_by_products_is_pytorchs(is_causal):
+    torch.manual_seed(0)
+    queries, keys, values = torch.randn(3, 3, 5, 7, 8)
+    torch.testing.assert_close(
+        attend_by_products(queries, KeysValues(keys, values), is_causal),
+        functional.scaled_dot_product_attention(queries, keys, values, is_causal=is_causal),
+    )
+
+
+def test_bf16_gives_the_gradient_of_fp32(model, tokenizer):
+    batch = batch_of([tone()], [[*tokenizer.prompt("en"), *range(5, 50), tokenizer.end]])
+    trained, gradients = [p for p in model.parameters() if p.requires_grad], []
+    for is_bf16 in (False, True):
+        with torch.autocast("cpu", enabled=is_bf16):
+            loss = model.loss(batch).per_example.sum()
+        gradients.append(torch.cat([g.flatten() for g in torch.autograd.grad(loss, trained)]))
+    assert 0 < (gradients[1] - gradients[0]).norm() < 0.05 * gradients[0].norm()
 
 
 def test_earlier_text_is_read_and_not_scored(model, tokenizer):

@@ -26,6 +26,8 @@ SIZE_KEYS = (
     *("encoder_layers", "encoder_attention_heads", "encoder_ffn_dim"),
     *("decoder_layers", "decoder_attention_heads", "decoder_ffn_dim"),
 )
+# The attention weights of this many heads stay in a CPU's cache.
+CACHED_HEADS = 2
 
 
 class WhisperOptions(Section):
@@ -201,12 +203,22 @@ def _keys_values(attention: Any, x: Tensor) -> KeysValues:
 
 
 def _attend(attention: Any, queries: Tensor, source: KeysValues, is_causal: bool = False) -> Tensor:
-    parts = [queries, *source]
-    if queries.device.type == "cpu":  # There the fused kernel is slower in bf16 than in fp32.
-        parts = [part.float() for part in parts]
-    with torch.autocast(queries.device.type, enabled=False):
-        mixed = functional.scaled_dot_product_attention(
-            parts[0], parts[1], parts[2], is_causal=is_causal
-        )
+    if queries.is_cpu and queries.dtype == torch.bfloat16:
+        mixed = attend_by_products(queries, source, is_causal)
+    else:
+        mixed = functional.scaled_dot_product_attention(queries, *source, is_causal=is_causal)
     result: Tensor = attention.out_proj(mixed.transpose(1, 2).flatten(2))
     return result
+
+
+def attend_by_products(queries: Tensor, source: KeysValues, is_causal: bool) -> Tensor:
+    """On a CPU the fused kernel's backward pass gains little from bf16, and plain products do."""
+    parts = queries * queries.shape[3] ** -0.5, *source
+    groups = zip(*(part.flatten(0, 1).split(CACHED_HEADS) for part in parts), strict=True)
+    mixed = []
+    for scaled, keys, values in groups:
+        scores = scaled @ keys.mT
+        if is_causal:
+            scores = scores + torch.full_like(scores[0], -torch.inf).triu(1)
+        mixed.append(scores.softmax(2) @ values)
+    return torch.cat(mixed).view(queries.shape)

@@ -78,5 +78,7 @@ class Architecture(Generic[Options]):
     """A pretrained model's network and tokenizer, as its makers trained them."""
     fetch: Callable[[str], None] | None = None
     """Downloads a pretrained model into the Hub's cache, and checks that earsmith can use it."""
+    lasting_options: tuple[str, ...] | None = None
+    """The options that --init takes over, if not all. The others are chosen as for any new run."""
     epochs: int | None = None
     """The length of a run that is given none. By default it goes on while dev improves."""

@@ -68,7 +68,7 @@ def choose_recipe(
         inherited = initial.vocabulary if initial else architecture.tokenizer(name).to_dict()
     tokenizer = family.build_tokenizer(workload.targets, settings.text, inherited)
     options = validated(architecture.options, settings.model.options, "model")
-    if architecture.fit and not initial:
+    if architecture.fit and (architecture.lasting_options or not initial):
         defaults = merged(defaults, {"model": architecture.fit(workload, options, tokenizer)})
         settings = validated(Settings, merged(defaults, overrides))
         options = validated(architecture.options, settings.model.options, "model")
@@ -86,4 +86,4 @@ def _inherited_options(initial: ModelHeader, architecture: Architecture[Any]) ->
             f"The model after --init is a {initial.architecture}, and --model names another kind. "
             "Leave out --model."
         )
-    return initial.options
+    return {key: initial.options[key] for key in architecture.lasting_options or initial.options}

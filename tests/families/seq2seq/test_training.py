@@ -23,8 +23,12 @@ SPLITS = {"dev": "dev", "test": "test"}
 TWO_WINDOWS = QUIET | {"batch.seconds": 60, "augment.speed": 0.1, "model.dropout": 0.1}
 
 
+def header_of(run):
+    return json.loads((run / "model/model.json").read_text())
+
+
 def vocabulary_of(run):
-    return json.loads((run / "model/model.json").read_text())["vocabulary"]
+    return header_of(run)["vocabulary"]
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +69,8 @@ def test_default_settings_train_and_another_run_starts_from_the_result(tuned, st
     old, new = (load_file(run / "model/model.safetensors") for run in (tuned, tmp_path))
     assert all(torch.equal(old[name], new[name]) for name in old)
     assert (result["dev_clips"] < 7, (tmp_path / "report.html").exists()) == (True, True)
+    options = [header_of(run)["options"] for run in (tuned, tmp_path)]
+    assert [one["dropout"] for one in options] == [0.1, 0], "a recipe is not inherited"
 
 
 def test_long_clips_are_listed_and_a_new_language_borrows_a_token(base, tmp_path, capsys):

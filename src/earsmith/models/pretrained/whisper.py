@@ -102,5 +102,6 @@ ARCHITECTURE = Architecture(
     tokenizer=read_tokenizer,
     load_as_published=_load_as_published,
     fetch=_fetch,
+    lasting_options=("config",),
     epochs=EPOCHS,
 )

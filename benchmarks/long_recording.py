@@ -28,10 +28,12 @@ def main(model, store, *flags):
                 for row in rows:
                     file.write(np.pad(clips.audio(row), (0, int(16_000 * gap_seconds))))
             done = measure([*EARSMITH, "transcribe", model, joined.name, *flags])
-        wer = count_errors(" ".join(clips.cell("text", row) for row in rows), done.stdout).wer
+        reference = " ".join(clips.cell("text", row) for row in rows)
+        counts = count_errors(reference, clips.store.normaliser(done.stdout))
         print(
             f"{rounds * clips.seconds / 60:.0f} minutes, {gap_seconds:g} s between clips: "
-            f"WER {wer:.1%}, one by one {alone['wer']:.1%}; "
+            f"WER {counts.wer:.1%} and CER {counts.cer:.1%}, "
+            f"one by one {alone['wer']:.1%} and {alone['cer']:.1%}; "
             f"{done.seconds:.0f} s, peak {done.peak_bytes / 1e6:,.0f} MB."
         )
     print(f"Hardware: {hardware()}.")

@@ -25,7 +25,7 @@ def main():
     parser.add_argument("corpus")
     parser.add_argument("--model", default="openai/whisper-tiny")
     parser.add_argument("--minutes", type=float, default=10, help="the peer's time")
-    parser.add_argument("--peer-batch", type=int, default=4)
+    parser.add_argument("--peer-batch", type=int, default=2)
     parser.add_argument("--peer-rate", type=float, default=3.75e-5)
     parser.add_argument("--split", default="test")
     given, python = parser.parse_args(), peer_python("trainer")

@@ -30,7 +30,8 @@ def evaluate(
         Path | None, Option("--output", "-o", metavar="FILE.tsv", help="Each clip's result.")
     ] = None,
     batch_seconds: Annotated[
-        float, Option(metavar="N", help="Audio at a time. It never changes the result.")
+        float,
+        Option(metavar="N", help="Audio at a time, except for Whisper. The result is the same."),
     ] = 60.0,
     device: options.Device = None,
     network: options.Network = None,

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from support import shared
 
+from earsmith.audio import speech
 from earsmith.audio.decode import read_audio
-from earsmith.audio.speech import Stretch, stretches_of
+from earsmith.audio.speech import FRAME_SAMPLES, Stretch, stretches_of
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,21 @@ def test_stretches_hold_all_speech_once_whatever_the_blocks(clips):
 
 def test_quiet_speech_is_still_speech(clips):
     assert all(Stretch.of(clip / 200).is_surely_speech for clip in clips)
+
+
+def test_a_brief_sound_counts_as_a_clip_and_is_in_doubt_within_a_recording(clips):
+    sound = np.pad(clips[0][16_000:18_000], 7_000)
+    alone = Stretch.of(sound)
+    (within,) = stretches_of([np.pad(sound, 20 * 16_000)], 480_000)
+    assert (within.speech >= 0.5).sum() > within.seconds
+    assert (alone.is_surely_speech, within.is_surely_speech) == (True, False)
+
+
+@pytest.mark.parametrize(("frames", "stretches"), [(2, 0), (3, 1)])
+def test_a_sound_shorter_than_any_word_is_skipped(monkeypatch, frames, stretches):
+    monkeypatch.setattr(speech, "_speech_probabilities", lambda audio: audio[::FRAME_SAMPLES])
+    audio = np.pad(np.ones(frames, np.float32), 200).repeat(FRAME_SAMPLES)
+    assert len(list(stretches_of([audio], 480_000))) == stretches
 
 
 def test_a_click_does_not_hide_faint_speech():

@@ -20,6 +20,8 @@ _LEVEL, _LEVEL_PERCENTILE, _MOST_GAIN = 0.25, 99.5, 300.0
 POSSIBLE, LIKELY = 0.2, 0.5
 # Music and noise pass for speech in a frame or two. Speech does in at least this many.
 _SURE_FRAMES = 8
+# No word is shorter than this, so a stretch with fewer frames of possible speech is skipped.
+_WORD_FRAMES = 3
 # A stretch ends at a pause this long, and keeps a margin of sound around its speech.
 _GAP_FRAMES, _MARGIN_FRAMES = round(3 * FRAMES_PER_SECOND), round(0.5 * FRAMES_PER_SECOND)
 _PAUSE_FRAMES = round(0.5 * FRAMES_PER_SECOND)
@@ -34,10 +36,11 @@ class Stretch:
     audio: Audio
     speech: NDArray[np.float32]
     """The probability of speech in each `FRAME_SAMPLES` of it."""
+    is_whole_clip: bool = False
 
     @classmethod
     def of(cls, audio: Audio, start: int = 0) -> "Stretch":
-        return cls(start, audio, _speech_probabilities(audio))
+        return cls(start, audio, _speech_probabilities(audio), is_whole_clip=True)
 
     @property
     def seconds(self) -> float:
@@ -49,8 +52,12 @@ class Stretch:
 
     @property
     def is_surely_speech(self) -> bool:
-        """A clip of a second or two is short enough to be all one word, and needs fewer frames."""
-        return int((self.speech >= LIKELY).sum()) >= min(_SURE_FRAMES, self.seconds)
+        """A clip of a second or two is short enough to be all one word, and needs fewer frames.
+
+        That does not go for a part of a recording, which is short because so little was heard.
+        """
+        needed = min(_SURE_FRAMES, self.seconds) if self.is_whole_clip else _SURE_FRAMES
+        return int((self.speech >= LIKELY).sum()) >= needed
 
     def part(self, first_frame: int, end_frame: int | None = None) -> "Stretch":
         first = first_frame * FRAME_SAMPLES
@@ -81,7 +88,7 @@ def stretches_of(blocks: Iterable[Audio], most_samples: int) -> Iterator[Stretch
         while len(buffer) > (0 if block is None else most_samples):
             ahead = Stretch.of(buffer[: most_frames * FRAME_SAMPLES], start)
             first, end = _next_stretch(ahead, is_last=len(ahead.audio) == len(buffer))
-            if first < end:
+            if (ahead.speech[first:end] >= POSSIBLE).sum() >= _WORD_FRAMES:
                 yield ahead.part(first, end)
             buffer, start = buffer[end * FRAME_SAMPLES :], start + end * FRAME_SAMPLES
 

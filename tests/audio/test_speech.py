@@ -46,6 +46,11 @@ def test_a_sound_shorter_than_any_word_is_skipped(monkeypatch, frames, stretches
     assert len(list(stretches_of([audio], 480_000))) == stretches
 
 
+def test_a_click_does_not_hide_quiet_speech(clips):
+    quiet = [np.concatenate([np.ones(1, np.float32), clip / 200]) for clip in clips]
+    assert all(Stretch.of(clip).is_surely_speech for clip in quiet)
+
+
 def test_a_click_does_not_hide_faint_speech():
     clip = read_audio(shared("common-voice/fa") / "clips/common_voice_fa_37266092.mp3")
     assert Stretch.of(clip).may_be_speech

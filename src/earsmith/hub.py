@@ -6,11 +6,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from earsmith.errors import UserError, require_extra
-from earsmith.runs.model import CTRANSLATE2_WEIGHTS, EXPORTED_LM, GRAPH, HEADER, WEIGHTS
+from earsmith.runs.model import (
+    CTRANSLATE2_WEIGHTS,
+    DECODER_GRAPH,
+    EXPORTED_LM,
+    GRAPH,
+    HEADER,
+    WEIGHTS,
+)
 from earsmith.runs.result_cache import LM_WEIGHTS
 
 _CTRANSLATE2_FILES = [CTRANSLATE2_WEIGHTS, "config.json", "vocabulary.json"]
-_MODEL_FILES = [HEADER, WEIGHTS, f"{GRAPH}*", EXPORTED_LM, LM_WEIGHTS, *_CTRANSLATE2_FILES]
+_ONNX_FILES = [f"{GRAPH}*", DECODER_GRAPH]
+_MODEL_FILES = [HEADER, WEIGHTS, *_ONNX_FILES, EXPORTED_LM, LM_WEIGHTS, *_CTRANSLATE2_FILES]
 
 
 def check_repo(repo: str, public: bool) -> None:
@@ -56,17 +64,35 @@ def fetch_own_model(name: str) -> Path | None:
     """The folder in the Hub's cache of a model that earsmith published. None for any other."""
     from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
-    def is_cached(file: str) -> bool:
+    def has(file: str) -> bool:
         return isinstance(try_to_load_from_cache(name, file), str)
 
     try:
-        if is_cached("config.json") and not is_cached(HEADER):
+        if has("config.json") and not has(HEADER):
             return None
         hf_hub_download(name, HEADER)
     except Exception:  # Loading it as a Transformers model will name the cause.
         return None
     with _hub_errors(name):
         return Path(snapshot_download(name, allow_patterns=_MODEL_FILES))
+
+
+def is_cached(name: str) -> bool:
+    """Whether a Transformers model's weights are in the Hub's cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    return all(
+        isinstance(try_to_load_from_cache(name, one), str) for one in ("config.json", WEIGHTS)
+    )
+
+
+def is_reachable(name: str) -> bool:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    with suppress(Exception):  # Being offline, and the errors of HTTP, share no base class.
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=10)
+        return True
+    return False
 
 
 def licence_of(name: str) -> str | None:

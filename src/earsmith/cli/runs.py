@@ -36,7 +36,7 @@ def demo(
     print(f"\nThe export is in {result['export']}. Open {result['report']} in a browser.")
     print(
         "\nSynthetic speech is far easier than real speech. For your own corpus, run:\n"
-        "  earsmith train YOUR_CORPUS -o runs/first --language CODE --budget 30m"
+        "  earsmith train YOUR_CORPUS -o runs/first --language CODE --model auto --budget 30m"
     )
 
 
@@ -45,7 +45,7 @@ def train(
     output: Annotated[Path, Option("--output", "-o", metavar="RUN", help="The run's folder.")],
     model: Annotated[
         str | None,
-        Option(metavar="NAME", help="Default: one that suits the corpus and the hardware."),
+        Option(metavar="NAME", help="auto chooses a pretrained model. Default: from scratch."),
     ] = None,
     language: options.Language = None,
     config: options.Config = None,
@@ -68,6 +68,10 @@ def train(
     init: Annotated[
         Path | None, Option(metavar="MODEL", help="Start from this run's or model's weights.")
     ] = None,
+    tune: Annotated[
+        str | None, Option(metavar="full|lora|head", help="What of a pretrained model is trained.")
+    ] = None,
+    lr: Annotated[float | None, Option(metavar="X", help="The peak learning rate.")] = None,
     lm: Annotated[
         Path | None, Option(metavar="FILE", help="An ARPA language model, to tune at the end.")
     ] = None,
@@ -118,6 +122,8 @@ def train(
             limit=limit,
             exclude=exclude,
             init=init,
+            tune=tune,
+            lr=lr,
             lm=lm,
             trial=trial,
             on=on,

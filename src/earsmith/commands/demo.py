@@ -57,7 +57,9 @@ def demo(folder: str | Path = "earsmith-demo", *, budget: str | float = "100s") 
     prepare(corpus, store, language="en")
     note("\n[3/5] Training on two processes")
     settings = {"evaluation.report": False}
-    trained = train(store, run, budget=budget, procs=2, device="cpu", settings=settings)
+    trained = train(
+        store, run, model="conformer", budget=budget, procs=2, device="cpu", settings=settings
+    )
     result = cast(DemoResult, trained)
     if result["state"] != "finished":
         return result

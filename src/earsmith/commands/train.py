@@ -31,6 +31,8 @@ def train(
     limit: str | int | None = None,
     exclude: str | Path | None = None,
     init: str | Path | None = None,
+    lr: float | None = None,
+    tune: str | None = None,
     lm: str | Path | None = None,
     trial: bool = False,
     on: str | Path | None = None,
@@ -50,11 +52,14 @@ def train(
     `state` is `finished` or `paused`, with `step`, the dev figures and the `model` folder; or
     `trial`, with the forecast. With `on`, a scheduler or a profile, it is `submitted`, with the
     `job`; or `dry-run`, with the `script`. `callbacks` are told of each step, evaluation and
-    checkpoint, in this process.
+    checkpoint, in this process. `model="auto"` chooses a pretrained model, and `tune` is `full`,
+    `lora` or `head`. When fine-tuning, the result also has rates such as `dev_wer_before`.
     """
     flags = {
         "model.name": model,
         "model.init": init and str(init),
+        "model.tune": tune,
+        "optimizer.learning_rate": lr,
         "data.language": language,
         "data.limit": limit,
         "data.exclude": exclude and str(exclude),

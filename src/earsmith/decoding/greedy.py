@@ -41,11 +41,21 @@ def words_of(
     peaks = np.exp(np.maximum.reduceat(scores[np.arange(len(path)), path], starts))
     spans = np.flatnonzero(path[starts] != BLANK)
     tokens = [vocabulary.tokens[output] for output in path[starts[spans]].tolist()]
-    text, span_of_character = "".join(tokens), np.repeat(spans, list(map(len, tokens)))
+    return timed_words(tokens, starts[spans], ends[spans], peaks[spans])
+
+
+def timed_words(
+    tokens: list[str],
+    starts: NDArray[np.integer],
+    ends: NDArray[np.integer],
+    probabilities: NDArray[np.floating],
+) -> list[TimedWord]:
+    """The words that these tokens spell. Each array has one entry per token."""
+    text, owners = "".join(tokens), [at for at, token in enumerate(tokens) for _ in token]
     words = []
     for word in WORD.finditer(text):
-        word_spans = span_of_character[word.start() : word.end()]
-        frames = int(starts[word_spans[0]]), int(ends[word_spans[-1]])
+        own = owners[word.start() : word.end()]
+        frames = int(starts[own[0]]), int(ends[own[-1]])
         is_spaced = text[word.start() - 1 : word.start()].isspace()
-        words.append(TimedWord(word[0], *frames, float(peaks[word_spans].min()), is_spaced))
+        words.append(TimedWord(word[0], *frames, float(probabilities[own].min()), is_spaced))
     return words

@@ -17,6 +17,7 @@ from earsmith.text.vocabulary import (
     Tokenizer,
     Vocabulary,
     characters_of,
+    extended,
     spread_rows,
     subwords_of,
     text_chunks,
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from earsmith.families.recogniser import ModelInfo, Recogniser
 
 # Each is a package in `families` that offers `FAMILY`. The first for a task is its default.
-FAMILIES = ("ctc", "classifier", "seq2seq")
+FAMILIES = ("ctc", "classifier", "seq2seq", "transducer")
 # This many transcripts tell a corpus's conventions of case.
 STYLE_SAMPLE = 2_000
 
@@ -71,12 +72,11 @@ class Family:
         self, targets: pa.ChunkedArray, settings: TextSettings, inherited: SavedTokenizer | None
     ) -> Tokenizer:
         """The tokenizer of a new run. `inherited` is that of the model it starts from, if any."""
-        characters, kind = characters_of(targets), settings.vocabulary
         if inherited:
-            if set(characters.tokens) <= set(inherited["tokens"]):
-                return self.load_tokenizer(inherited)
-            kind = "characters" if inherited["kind"] == "characters" else kind
-        return characters if kind == "characters" else subwords_of(targets, settings.subwords)
+            return extended(Vocabulary.from_dict(inherited), targets, settings.subwords)
+        if settings.vocabulary == "characters":
+            return characters_of(targets)
+        return subwords_of(targets, settings.subwords)
 
     def load_tokenizer(self, saved: SavedTokenizer) -> Tokenizer:
         return Vocabulary.from_dict(saved)

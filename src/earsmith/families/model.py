@@ -19,6 +19,8 @@ from earsmith.families.family import Family
 from earsmith.families.recogniser import WHOLE_SAMPLES, Audio, ModelInfo, Recogniser
 from earsmith.features.augment import Augmentation
 from earsmith.models.network import stacked_layers
+from earsmith.models.pretrained.encoder import PretrainedEncoder
+from earsmith.models.tuning import restrict_training
 from earsmith.planning.epoch import Grouping, join_pairs
 from earsmith.planning.windows import Window
 from earsmith.store.reader import Clips
@@ -36,6 +38,8 @@ class Batch:
     targets: list[list[int]]
     augmentation: Augmentation | None
     """None outside training."""
+    frozen: Tensor | None = None
+    """With `--tune head`, in place of the audio: the `encoder`'s frozen outputs, end to end."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,7 @@ class SpeechModel(nn.Module, ABC):
     def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.tokenizer = tokenizer
+        self._trained: list[nn.Module] = []  # In a list, so that it is no submodule.
 
     @abstractmethod
     def loss(self, batch: Batch) -> Loss:
@@ -157,7 +162,7 @@ class SpeechModel(nn.Module, ABC):
 
     def rate_factor(self, name: str) -> float:
         """The share of the learning rate for this parameter of `saved_module`."""
-        return 1.0
+        return self.encoder.rate_factor(name) if self.encoder else 1.0
 
     def at_step(self, step: int) -> None:
         """Called before each step, counted from 1: the place to set `requires_grad`."""
@@ -174,8 +179,26 @@ class SpeechModel(nn.Module, ABC):
 
     @property
     def saved_module(self) -> nn.Module:
-        """The module whose `state_dict` checkpoints and saved models hold."""
+        """The module whose `state_dict` saved models hold."""
         return self
+
+    def restrict_training(self, tune: str, lora_rank: int) -> None:
+        """For any --tune but `full`, once the weights are loaded. `at_step` is then not called."""
+        self._trained = [restrict_training(self.saved_module, tune, lora_rank)]
+
+    @property
+    def trained_module(self) -> nn.Module:
+        """The module whose `state_dict` checkpoints hold: all of `saved_module`, or a part."""
+        return self._trained[0] if self._trained else self.saved_module
+
+    @property
+    def is_restricted(self) -> bool:
+        return bool(self._trained)
+
+    @property
+    def encoder(self) -> PretrainedEncoder | None:
+        """The `saved_module`, if the outputs of its lower layers can be cached."""
+        return self.saved_module if isinstance(self.saved_module, PretrainedEncoder) else None
 
     @property
     def device(self) -> torch.device:
@@ -201,6 +224,12 @@ class SpeechModel(nn.Module, ABC):
                     results[index] = DevResult(results[index].text, value, loss.weight)
         return results
 
+    def validate_frozen(
+        self, recogniser: Recogniser, frozen: Tensor, samples: Tensor, targets: Sequence[str]
+    ) -> list[DevResult]:
+        """As `validate`, from the frozen outputs of an `encoder`."""
+        raise NotImplementedError
+
     def encode(self, target: str) -> list[int] | None:
         """None for a target that the tokenizer cannot spell, as a dev clip's may be."""
         try:
@@ -216,3 +245,10 @@ def pad_clips(clips: Sequence[Audio], device: torch.device, least_samples: int =
     for row, clip in zip(audio.numpy(), clips, strict=True):
         row[: len(clip)] = clip
     return audio.to(device, non_blocking=True)
+
+
+def unpadded(outputs: Tensor, frames: Tensor) -> list[NDArray[np.float32]]:
+    """Each clip's own frames of (clips, frames, channels), on the CPU."""
+    return [
+        clip[:count] for clip, count in zip(outputs.cpu().numpy(), frames.tolist(), strict=True)
+    ]

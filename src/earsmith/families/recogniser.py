@@ -94,6 +94,8 @@ class Recogniser(ABC):
     """What `earsmith.load` returns. Of its members, only `transcribe` is public."""
 
     whole_samples = WHOLE_SAMPLES
+    gains_from_batches = False
+    """Whether several short files are much faster together than one by one."""
 
     def __init__(self, info: ModelInfo) -> None:
         self.info = info
@@ -120,23 +122,10 @@ class Recogniser(ABC):
 
         name = str(audio) if isinstance(audio, str | Path) else "The array"
         try:
-            text, confidence, words, segments = self.recognise_blocks(blocks())
+            hypothesis = self.recognise_blocks(blocks())
         except AudioError as error:
             raise UserError(f"{name} cannot be transcribed: {error}. Check it.") from error
-        result = Transcript(
-            text=text, confidence=round(confidence, 4), seconds=samples / SAMPLE_RATE
-        )
-        if words is not None:
-            result["words"] = words
-        if segments is not None:
-            result["segments"] = segments
-            if ends := [f"{segment['end']:.1f} s" for segment in segments if segment["looped"]]:
-                more = ", ..." * (len(ends) > NAMED_LOOPS)
-                warn(
-                    f"{name}: the model was stuck in a loop and was cut off, so words may be "
-                    f"missing after {', '.join(ends[:NAMED_LOOPS])}{more}."
-                )
-        return result
+        return transcript_of(hypothesis, samples, name)
 
     @abstractmethod
     def recognise_short(self, clips: Sequence[Audio]) -> list[Hypothesis]:
@@ -259,6 +248,22 @@ class Recogniser(ABC):
     def save_language_model(self, folder: Path) -> None:
         """Put the language model, if any, and its weights beside the model.json in `folder`."""
         return
+
+
+def transcript_of(hypothesis: Hypothesis, samples: int, name: str) -> Transcript:
+    text, confidence, words, segments = hypothesis
+    result = Transcript(text=text, confidence=round(confidence, 4), seconds=samples / SAMPLE_RATE)
+    if words is not None:
+        result["words"] = words
+    if segments is not None:
+        result["segments"] = segments
+        if ends := [f"{segment['end']:.1f} s" for segment in segments if segment["looped"]]:
+            more = ", ..." * (len(ends) > NAMED_LOOPS)
+            warn(
+                f"{name}: the model was stuck in a loop and was cut off, so words may be "
+                f"missing after {', '.join(ends[:NAMED_LOOPS])}{more}."
+            )
+    return result
 
 
 def _delayed(word: Word, seconds: float) -> Word:

@@ -21,14 +21,14 @@ _KNEE_HERTZ, _KNEE_MEL, _MELS_PER_LOG = 1_000.0, 15.0, 27 / np.log(6.4)
 
 
 @cache
-def mel_filters(bins: int) -> NDArray[np.float32]:
-    """(bins, FFT // 2 + 1): triangles of equal area."""
+def mel_filters(bins: int, fft: int = FFT) -> NDArray[np.float32]:
+    """(bins, fft // 2 + 1): triangles of equal area."""
     top = _KNEE_MEL + _MELS_PER_LOG * np.log(SAMPLE_RATE / 2 / _KNEE_HERTZ)
     mels = np.linspace(0, top, bins + 2)
     edges = _KNEE_HERTZ * np.where(
         mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp((mels - _KNEE_MEL) / _MELS_PER_LOG)
     )
-    hertz = np.fft.rfftfreq(FFT, 1 / SAMPLE_RATE)
+    hertz = np.fft.rfftfreq(fft, 1 / SAMPLE_RATE)
     triangles = np.array([np.interp(hertz, edges[at : at + 3], [0, 1, 0]) for at in range(bins)])
     return np.asarray(triangles * 2 / (edges[2:] - edges[:-2])[:, None], np.float32)
 

@@ -3,18 +3,23 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict, cast
 
+import numpy as np
+
+from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
 from earsmith.console import note
 from earsmith.corpora.trees import Folder, is_audio
 from earsmith.errors import UserError
-from earsmith.families.recogniser import Recogniser, Segment, Word
+from earsmith.families.recogniser import Audio, Recogniser, Segment, Word, transcript_of
 from earsmith.files import write_text
 from earsmith.inference.subtitles import subtitles
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
+BATCH_PADDED_SAMPLES = 240 * SAMPLE_RATE
 
 
 class FileTranscript(TypedDict, total=False):
@@ -44,15 +49,13 @@ def transcribe_files(
     if format in ("srt", "vtt") and len(files) > 1 and not folder:
         raise UserError("Each recording needs a subtitle file of its own. Add -o FOLDER.")
     outputs = _output_files(files, folder, SUFFIXES[format]) if folder else {}
-    recogniser, results = load(), []
-    for path, _ in files:
-        try:
-            result = cast(FileTranscript, {"path": path, **recogniser.transcribe(path)})
-        except UserError as error:
+    results = []
+    for result in _results(load(), [path for path, _ in files]):
+        path = result["path"]
+        if "error" in result:
             if len(files) == 1:
-                raise
-            note(f"error: {error}")
-            result = {"path": path, "error": str(error)}
+                raise UserError(result["error"])
+            note(f"error: {result['error']}")
         if outputs and "text" in result:
             outputs[path].parent.mkdir(parents=True, exist_ok=True)
             write_text(outputs[path], format_transcript(result, format))
@@ -62,6 +65,46 @@ def transcribe_files(
     if results and all("error" in result for result in results):
         raise UserError(f"None of the {len(results)} files can be transcribed. See above.")
     return results
+
+
+def _results(recogniser: Recogniser, paths: list[str]) -> Iterator[FileTranscript]:
+    """In the order of the paths. Short files that follow one another may share a batch."""
+    batch: list[tuple[str, Audio]] = []
+
+    def finish_batch() -> Iterator[FileTranscript]:
+        hypotheses = recogniser.recognise([audio for _, audio in batch])
+        for (path, audio), one in zip(batch, hypotheses, strict=True):
+            yield cast(FileTranscript, {"path": path, **transcript_of(one, len(audio), path)})
+        batch.clear()
+
+    for path in paths:
+        is_batched = recogniser.gains_from_batches and len(paths) > 1
+        if is_batched and (audio := _short_audio(path, recogniser.whole_samples)) is not None:
+            longest = max([len(audio), *(len(other) for _, other in batch)])
+            if longest * (len(batch) + 1) > BATCH_PADDED_SAMPLES:
+                yield from finish_batch()
+            batch.append((path, audio))
+            continue
+        yield from finish_batch()
+        try:
+            yield cast(FileTranscript, {"path": path, **recogniser.transcribe(path)})
+        except UserError as error:
+            yield {"path": path, "error": str(error)}
+    yield from finish_batch()
+
+
+def _short_audio(path: str, most_samples: int) -> Audio | None:
+    """None for a longer file, for a pipe, and for one whose fault `transcribe` will name."""
+    if not Path(path).is_file():
+        return None
+    blocks, samples = [np.zeros(0, np.float32)], 0
+    with suppress(AudioError, UserError):
+        for block in stream_audio(Path(path)):
+            blocks.append(block)
+            if (samples := samples + len(block)) > most_samples:
+                return None
+        return np.concatenate(blocks)
+    return None
 
 
 def format_transcript(result: FileTranscript, format: str) -> str:

@@ -69,6 +69,10 @@ class TrainResult(Forecast, total=False):
     dev_accuracy: float
     dev_wer_with_lm: float
     dev_cer_with_lm: float
+    dev_wer_before: float
+    """When fine-tuning, each rate is also given for the weights at step 0."""
+    dev_cer_before: float
+    dev_accuracy_before: float
 
     # trial, which also has the keys of `Forecast`
     summary: str

@@ -18,7 +18,7 @@ from earsmith.lock import live_holder
 from earsmith.runs.folder import Run
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.loading import flattened
-from earsmith.settings.names import is_on_hub
+from earsmith.settings.names import AUTO, is_on_hub
 
 TRIAL_SECONDS = 20 * 60
 _PATH_KEYS = ("data.exclude", "evaluation.lm", "model.init", "model.name")
@@ -74,7 +74,8 @@ def _for_nodes(request: TrainRequest, cluster: Cluster, dry_run: bool) -> Submis
     paths = [path.absolute() for path in (corpus, *named) if path.exists()]
     folders = [Path.cwd(), run.path.absolute(), *(p if p.is_dir() else p.parent for p in paths)]
     environment = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
-    if is_on_hub(request.settings.model.name or "") and find_spec("huggingface_hub"):
+    name = request.settings.model.name or ""
+    if (is_on_hub(name) or name == AUTO) and find_spec("huggingface_hub"):
         from huggingface_hub.constants import HF_HUB_CACHE
 
         environment |= {"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_OFFLINE": "1"}
@@ -121,7 +122,7 @@ def _for_pods(request: TrainRequest, cluster: Cluster) -> Submission:
         time_limit=None,
         chained=not request.trial,
         environment={"HF_HOME": posixpath.join(cluster.mount, "huggingface")},
-        needs_transformers="/" in (model.name or "") or bool(model.init),
+        needs_transformers="/" in (model.name or "") or model.name == AUTO or bool(model.init),
     )
 
 

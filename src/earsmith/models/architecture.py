@@ -13,6 +13,7 @@ from torch import nn
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.settings.loading import Tables
 from earsmith.settings.section import Section
+from earsmith.text.languages import UNKNOWN
 from earsmith.text.vocabulary import Tokenizer
 
 # The default batch shrinks until an epoch, and a whole budget, have this many steps.
@@ -39,6 +40,13 @@ class Workload:
     ranks: int = 1
     inherited: Tables = field(default_factory=dict)
     """The options of the model after --init."""
+    inherited_tokens: tuple[str, ...] = ()
+    """The outputs of the model after --init."""
+    asked: Tables = field(default_factory=dict)
+    """The user's own [model] table."""
+    language: str = UNKNOWN
+    memory_bytes: float = math.inf
+    """Of one rank's device."""
 
     def batch_seconds(self, most: float, clips: int, parameters: float | None = None) -> int:
         """Up to `most` seconds: less if the steps would be too few, but at least `clips` clips."""
@@ -72,12 +80,14 @@ class Architecture(Generic[Options]):
     """Loads pretrained weights, given the model's name. Only rank 0 of a new run calls it."""
     fit: Callable[[Workload, Options, Tokenizer], Tables] | None = None
     """Default options that depend on the vocabulary, such as the frame rate."""
-    tokenizer: Callable[[str], Tokenizer] | None = None
-    """Given a pretrained model's name, its tokenizer, if fine-tuning has to keep that."""
+    tokenizer: Callable[[str, Options], Tokenizer | None] | None = None
+    """Given a pretrained model's name, the tokenizer that fine-tuning keeps, if it has one."""
     load_as_published: Callable[[str], tuple[nn.Module, Tokenizer]] | None = None
     """A pretrained model's network and tokenizer, as its makers trained them."""
-    fetch: Callable[[str], None] | None = None
-    """Downloads a pretrained model into the Hub's cache, and checks that earsmith can use it."""
+    fetch: Callable[[str, str], None] | None = None
+    """Downloads a pretrained model for a language into the Hub's cache, and checks it."""
+    tunes: tuple[str, ...] = ("full",)
+    """The values of --tune that it takes."""
     lasting_options: tuple[str, ...] | None = None
     """The options that --init takes over, if not all. The others are chosen as for any new run."""
     epochs: int | None = None

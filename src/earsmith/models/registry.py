@@ -23,6 +23,13 @@ _MODULES = {
 }
 PRESETS = {name: module for module, names in _MODULES.items() for name in names.split()}
 PRETRAINED = "pretrained"
+# By the model_type in config.json. All others are of the wav2vec2 family.
+_PRETRAINED_MODULES = {
+    "whisper": "whisper",
+    "wav2vec2-bert": "w2v_bert",
+    "parakeet_ctc": "parakeet_ctc",
+    "parakeet_tdt": "parakeet_tdt",
+}
 
 
 def full_name(name: str) -> str:
@@ -56,7 +63,7 @@ def built_in_architecture(
 
 def _pretrained_module(name: str, options: Mapping[str, object]) -> str:
     """A run or a saved model has the config among its options, and so needs no network."""
-    from earsmith.models.pretrained.checkpoint import WHISPER, read_config
+    from earsmith.models.pretrained.checkpoint import read_config
 
     try:
         config = json.loads(str(options.get("config", "{}")))
@@ -65,4 +72,4 @@ def _pretrained_module(name: str, options: Mapping[str, object]) -> str:
         raise UserError("model.config is not a JSON object. Leave it to --model.") from error
     if not kind and name != PRETRAINED:
         kind = read_config(name)["model_type"]
-    return "pretrained.whisper" if kind == WHISPER else "pretrained.wav2vec2"
+    return f"pretrained.{_PRETRAINED_MODULES.get(str(kind), 'wav2vec2')}"

@@ -28,7 +28,7 @@ from earsmith.release.pages import render
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader
-from earsmith.scoring.metric import rate_label, rates_in
+from earsmith.scoring.metric import Rates, rate_label, rates_in
 from earsmith.settings.loading import Tables
 from earsmith.store.of_run import CorpusRecord
 from earsmith.text.languages import UNKNOWN, base_of
@@ -73,6 +73,8 @@ class CardFacts(TypedDict):
     scores: list[SplitScore]
     hardware: list[HardwareUse]
     examples: list[dict[str, str]]
+    before: NotRequired[Rates]
+    """On dev, of the weights that fine-tuning began from."""
     steps: NotRequired[int]
     files: NotRequired[list[str]]
 
@@ -100,6 +102,8 @@ def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) ->
         name, history = read_settings(run).model.name or "", History.read(run)
         base = name if "/" in name else None
         facts["hardware"] = history.hardware(run.state())
+        if before := rates_in(run.state().get("before", {}), "dev_"):
+            facts["before"] = before
         facts["steps"] = len(history.steps["step"])
     if base:
         is_folder = PurePath(base).is_absolute()

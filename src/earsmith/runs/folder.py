@@ -21,6 +21,15 @@ class JobHardware(TypedDict):
     precision: str
 
 
+class Choice(TypedDict):
+    """What `--model auto` chose."""
+
+    model: str
+    reason: str
+    seconds: float
+    """Spent on trying candidates. They count towards the budget."""
+
+
 class RunFacts(TypedDict, total=False):
     """What `state.json` holds beside the state. A run that has not come far lacks most of it."""
 
@@ -44,6 +53,9 @@ class RunFacts(TypedDict, total=False):
     elapsed_seconds: float
     audio_seconds: float
     decay_step: int | None
+    choice: Choice
+    before: dict[str, float | None]
+    """The dev figures of the weights that fine-tuning began from."""
 
 
 class RunState(RunFacts, total=False):
@@ -106,6 +118,15 @@ class Run:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def base_file(self) -> Path:
+        """The weights at step 0, if checkpoints hold only a part of them."""
+        return self.path / "base.safetensors"
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
 
     @property
     def best(self) -> Path:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 MODEL_VERSION = 1
 HEADER, WEIGHTS = "model.json", "model.safetensors"
 GRAPH, CTRANSLATE2_WEIGHTS, EXPORTED_LM = "model.onnx", "model.bin", "lm.arpa.gz"
+DECODER_GRAPH = "decoder.onnx"
 USUAL_SECONDS = 15.0  # For a model whose training clips are not known.
 
 DevFigures = dict[str, float | None]

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from earsmith.errors import UserError
 
+AUTO = "auto"
+
 
 def is_class(name: str) -> bool:
     return bool(re.fullmatch(r"[^\W\d][\w.]*:\w+", name))

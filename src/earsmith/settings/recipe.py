@@ -23,9 +23,13 @@ class ModelSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     name: str | None = None
-    """A preset, a pretrained model, or module:Class. Default: one to suit corpus and hardware."""
+    """A preset, a pretrained model, auto, or module:Class. Default: a preset that suits."""
     init: str | None = None
     """A run or saved model whose weights to start from, for fine-tuning."""
+    tune: Literal["full", "lora", "head", "adapters"] = "full"
+    """What of a pretrained model is trained. Default: what suits the model and the device."""
+    lora_rank: Annotated[int, Field(ge=1, le=1024)] = 16
+    """The rank of LoRA's matrices. Raise it for a large corpus or a new language."""
 
     @property
     def options(self) -> dict[str, Any]:

@@ -106,6 +106,8 @@ class ExecutionSettings(Section):
     """How many times --procs restarts from the last checkpoint after a rank dies or hangs."""
     stage: str | None = None
     """Copy the store to this node-local folder first, such as $TMPDIR, if shared disk is slow."""
+    cache_gb: Annotated[float, Field(ge=0)] = 50.0
+    """The most disk for `--tune head`'s frozen outputs. Clips past it are computed each epoch."""
     tensorboard: bool = True
     """Write TensorBoard events, if the package is installed."""
 

@@ -1,14 +1,16 @@
 """Tokenizers: what a model's outputs stand for.
 
-Subwords are learnt by SentencePiece and then applied by longest match. So characters and subwords
-are both a plain list of strings, and a saved model needs no tokenizer file.
+Subwords are learnt by SentencePiece and then applied by longest match. A pretrained model's byte
+pairs are listed in the order in which they merge. So each kind is a plain list of strings, and a
+saved model needs no tokenizer file.
 """
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol, TypedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import NotRequired, Protocol, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +20,16 @@ from earsmith.errors import UserError
 
 BLANK = 0
 SUBWORD_SAMPLE_SENTENCES = 50_000
+BYTE_PAIRS = "byte pairs"
+# A vocabulary that lacks more than this share of a corpus's letters is for another script.
+FOREIGN_SHARE = 0.1
 _CHUNK_ROWS = 100_000
 
 
 class SavedTokenizer(TypedDict):
     kind: str
     tokens: list[str]
+    control_names: NotRequired[list[str]]
 
 
 class Tokenizer(Protocol):
@@ -47,13 +53,15 @@ class Tokenizer(Protocol):
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """A tokenizer of characters or subwords.
+    """A tokenizer of characters, subwords or byte pairs.
 
     Output 0 has no text, and is CTC's blank. A subword that begins a word begins with a space.
     """
 
     kind: str
     tokens: tuple[str, ...]
+    control_names: tuple[str, ...] = ()
+    """What a pretrained model calls its outputs that have no text, in their order."""
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -72,6 +80,8 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         if self.kind == "characters":
             return [self._ids[character] for character in text]
+        if self.kind == BYTE_PAIRS:
+            return [index for word in text.split() for index in self._merged(word)]
         ids, rest = [], f" {text}" if text else ""
         while rest:
             end = min(self._longest, len(rest))
@@ -80,6 +90,22 @@ class Vocabulary:
             ids.append(self._ids[rest[:end]])
             rest = rest[end:]
         return ids
+
+    @cached_property
+    def _merged(self) -> Callable[[str], list[int]]:
+        """A word's byte pairs. The pair that comes first in the vocabulary merges first."""
+
+        @lru_cache(100_000)
+        def merged(word: str) -> list[int]:
+            pieces, ids = list(f" {word}"), self._ids
+            while pairs := [
+                (ids[a + b], at) for at, (a, b) in enumerate(pairwise(pieces)) if a + b in ids
+            ]:
+                index, at = min(pairs)
+                pieces[at : at + 2] = [self.tokens[index]]
+            return [ids[piece] for piece in pieces]
+
+        return merged
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join("".join(self.tokens[index] for index in ids).split())
@@ -94,11 +120,12 @@ class Vocabulary:
         return [*encoded[0], *(token for ids in encoded[1:] for token in (*self.separator, *ids))]
 
     def to_dict(self) -> SavedTokenizer:
-        return {"kind": self.kind, "tokens": list(self.tokens)}
+        saved = SavedTokenizer(kind=self.kind, tokens=list(self.tokens))
+        return saved | {"control_names": list(self.control_names)} if self.control_names else saved
 
     @classmethod
     def from_dict(cls, saved: SavedTokenizer) -> "Vocabulary":
-        return cls(saved["kind"], tuple(saved["tokens"]))
+        return cls(saved["kind"], tuple(saved["tokens"]), tuple(saved.get("control_names", ())))
 
 
 def characters_of(texts: pa.ChunkedArray) -> Vocabulary:
@@ -141,6 +168,27 @@ def subwords_of(texts: pa.ChunkedArray, size: int) -> Vocabulary:
     pieces = [learnt.id_to_piece(at).replace("▁", " ") for at in range(1, len(learnt))]
     longer = [piece for piece in pieces if len(piece) > 1]
     return Vocabulary("subwords", (*characters, *longer[: size - len(characters)]))
+
+
+def extended(base: Vocabulary, texts: pa.ChunkedArray, subwords: int) -> Vocabulary:
+    """Every token of `base` in its place, and after them what the texts need beside.
+
+    That is the letters that it lacks. For another script it is also subwords, unless `base` has
+    none: a model that writes subwords has too few frames to spell each letter.
+    """
+    own = characters_of(texts).tokens
+    letters = {letter for letter in own if not base.has(letter)}
+    if base.kind != "characters" and is_foreign(base.tokens, texts):
+        own = subwords_of(texts, max(subwords, len(own))).tokens
+    added = (token for token in own if not letters.isdisjoint(token) and not base.has(token))
+    return replace(base, tokens=(*base.tokens, *added))
+
+
+def is_foreign(tokens: Iterable[str], texts: pa.ChunkedArray) -> bool:
+    """Whether the texts are in a script that these tokens cannot spell."""
+    known, sample = set(tokens), texts.take(spread_rows(len(texts), 2_000)).to_pylist()
+    letters = "".join("".join(sample).lower().split())
+    return sum(letter not in known for letter in letters) > FOREIGN_SHARE * len(letters)
 
 
 def spread_rows(count: int, most: int) -> NDArray[np.int64]:

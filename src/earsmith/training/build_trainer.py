@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.console import duration, note, warn
+from earsmith.console import duration, note, size, warn
 from earsmith.errors import UserError
 from earsmith.families.building import build_model, header_of
 from earsmith.families.model import SpeechModel
@@ -21,6 +21,7 @@ from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.randomness import Stream, seed_of
 from earsmith.runs.folder import JobHardware
 from earsmith.runs.model import ModelHeader
+from earsmith.training.base_weights import load_base_weights
 from earsmith.training.callbacks.base import CallbackList, TrainerCallback
 from earsmith.training.callbacks.best import BestCheckpoints
 from earsmith.training.callbacks.evaluation import Evaluator
@@ -28,6 +29,7 @@ from earsmith.training.callbacks.reporting import Display, MetricsWriter, Warnin
 from earsmith.training.callbacks.user import UserCallbacks
 from earsmith.training.checkpoints import Checkpointer, restore, restore_newest
 from earsmith.training.forecast import Forecaster
+from earsmith.training.frozen_cache import FrozenCaches, open_caches
 from earsmith.training.hardware import PRECISIONS, choose_precision
 from earsmith.training.initial_weights import load_initial_weights
 from earsmith.training.job import Job
@@ -44,13 +46,20 @@ from earsmith.training.stop_policy import StopPolicy
 def build_trainer(plan: RunPlan, job: Job, on_event: EventHandler | None) -> Trainer:
     settings, group = plan.settings, job.group
     model = _build_model(plan, group.device)
+    header, choice = _header(model, plan), job.run.state().get("choice")
+    if settings.model.tune != "full":
+        load_base_weights(model, plan, group)
+        model.restrict_training(settings.model.tune, settings.model.lora_rank)
     takes_requests = group.gather(on_event is not None)[0]
-    stop_policy = StopPolicy(job, settings, model.parameter_count, takes_requests=takes_requests)
+    stop_policy = StopPolicy(job, settings, _trained_count(model), takes_requests=takes_requests)
     precision = choose_precision(settings.execution, group.device, model.parameter_count)
-    stepper = Stepper(model, plan, group, PRECISIONS[precision])
+    caches = None
+    if model.encoder and settings.model.tune == "head":
+        caches = open_caches(plan, model.encoder, PRECISIONS[precision], job.cleanup)
+    stepper = Stepper(model, plan, group, PRECISIONS[precision], caches.train if caches else None)
 
     restored = _load_weights(stepper, plan, group)
-    progress = restored or Progress()
+    progress = restored or Progress(elapsed_seconds=choice["seconds"] if choice else 0.0)
     schedule = Schedule(settings, progress)
     schedule.adapt_to_length()
     loader = Loader(plan, model, group, epoch=progress.epoch, step=progress.step_in_epoch)
@@ -58,7 +67,6 @@ def build_trainer(plan: RunPlan, job: Job, on_event: EventHandler | None) -> Tra
     fit_micro_batch(stepper, plan, group, progress)
 
     callbacks = CallbackList()
-    header = _header(model, plan)
     forecaster = Forecaster(plan, stepper, schedule, stop_policy)
     evaluator = Evaluator(
         plan=plan,
@@ -69,10 +77,13 @@ def build_trainer(plan: RunPlan, job: Job, on_event: EventHandler | None) -> Tra
         group=group,
         stop_policy=stop_policy,
         callbacks=callbacks,
+        cache=caches.dev if caches else None,
     )
     callbacks.add(evaluator)
     if group.is_first:
         _introduce(plan, stepper, group, precision, progress)
+        if plan.is_fine_tuning:
+            _introduce_tuning(plan, model, caches)
         _record_hardware(job, precision)
         callbacks.add(*_reporters(job, schedule), BestCheckpoints(plan, model, header, progress))
         if not job.request.trial:
@@ -91,7 +102,7 @@ def build_trainer(plan: RunPlan, job: Job, on_event: EventHandler | None) -> Tra
         callbacks=callbacks,
         checkpointer=Checkpointer(
             run=plan.run,
-            network=model.saved_module,
+            network=model.trained_module,
             optimizer=stepper.optimizer,
             progress=progress,
             keep=settings.checkpoint.keep,
@@ -115,9 +126,11 @@ def _build_model(plan: RunPlan, device: torch.device) -> SpeechModel:
 
 def _load_weights(stepper: Stepper, plan: RunPlan, group: ProcessGroup) -> Progress | None:
     """Rank 0 decides where the weights come from. Returns None for a run that starts at step 1."""
-    network, progress = stepper.model.saved_module, None
-    if group.is_first and not (progress := restore_newest(plan.run, network, stepper.optimizer)):
-        load_initial_weights(stepper.model, plan.settings.model)
+    network, progress = stepper.model.trained_module, None
+    if group.is_first:
+        progress = restore_newest(plan.run, network, stepper.optimizer)
+        if not progress and not stepper.model.is_restricted:
+            load_initial_weights(stepper.model, plan.settings.model)
     step = group.gather(progress and progress.step)[0]
     if step is None:
         group.broadcast_(network.state_dict().values())
@@ -157,6 +170,27 @@ def _record_hardware(job: Job, precision: str) -> None:
     )
     by_job = state.get("hardware", {}) | {str(state["job"]): used}
     job.run.record("running", "training", hardware=by_job)
+
+
+def _trained_count(model: SpeechModel) -> int:
+    return sum(parameter.numel() for parameter in model.trained_module.parameters())
+
+
+def _introduce_tuning(plan: RunPlan, model: SpeechModel, caches: FrozenCaches | None) -> None:
+    tune, rate = plan.settings.model.tune, plan.settings.optimizer.learning_rate
+    trained = f", {_trained_count(model) / 1e6:.2f}M parameters" * model.is_restricted
+    note(f"Tuning: {tune}{trained}, at a learning rate of {rate:g}")
+    if caches and model.encoder:
+        frozen, layers = model.encoder.options.frozen_layers, len(model.encoder.layers)
+        note(
+            f"The lowest {frozen} of {layers} layers are frozen. The first epoch caches their "
+            f"outputs ({size(caches.train.bytes + caches.dev.bytes)}), so later ones are faster."
+        )
+        if caches.train.share < 1:
+            warn(
+                f"The cache has room for {caches.train.share:.0%} of the clips, so the others stay "
+                "slow. Raise execution.cache_gb, or free some disk."
+            )
 
 
 def _introduce(

@@ -12,7 +12,7 @@ from earsmith.models.registry import full_name
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.settings.loading import Tables, flattened, merged, validated
-from earsmith.settings.names import check_named_again
+from earsmith.settings.names import AUTO, check_named_again
 from earsmith.settings.run import RECIPE_TABLES, Settings
 from earsmith.text.languages import language_code
 from earsmith.training.lengths import LENGTHS
@@ -24,6 +24,8 @@ def continued_settings(request: TrainRequest) -> Settings:
     run, overrides = request.run, request.overrides
     before = read_settings(run)
     named = overrides.get("model", {}).get("name")
+    if named == AUTO and "choice" in run.state():
+        named = before.model.name
     check_named_again(before.model.name or "", named, run.path)
     overrides = merged(overrides, {"model": {"name": full_name(named)}}) if named else overrides
     kept = before.model_dump(exclude={"execution"})

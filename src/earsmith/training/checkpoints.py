@@ -62,8 +62,8 @@ class Checkpointer:
             self.callbacks.on_checkpoint(CheckpointEvent(step=self.progress.step, path=str(path)))
         self._saved = self._step_and_evaluation()
 
-    def _step_and_evaluation(self) -> tuple[int, int]:
-        return self.progress.step, self.progress.evaluated_step
+    def _step_and_evaluation(self) -> tuple[int, int, bool]:
+        return self.progress.step, self.progress.evaluated_step, self.progress.before is None
 
     def _write(self) -> Path:
         folder, state = self.run.checkpoints, optimizer_state(self.optimizer, self.network)

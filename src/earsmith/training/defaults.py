@@ -1,6 +1,6 @@
 """A new run's settings: the user's, over the model's defaults for this corpus and hardware."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,8 +16,13 @@ from earsmith.settings.names import check_named_again
 from earsmith.settings.recipe import TextSettings
 from earsmith.settings.run import Settings
 from earsmith.store.reader import Clips
-from earsmith.text.vocabulary import Tokenizer
+from earsmith.text.languages import language_code
+from earsmith.text.vocabulary import Tokenizer, is_foreign
 from earsmith.training.hardware import Hardware
+
+# After --init, this share of the rate for random weights, unless the corpus has another script.
+INIT_RATE = 0.1
+_WAVEFORM_AUGMENTATIONS = ("speed", "join", "noise", "shift_seconds")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ def choose_recipe(
             f"The model {name} is for {family.task}, and this corpus is for {task}. "
             "Leave out --model to get one that suits it."
         )
+    if architecture.initialise:  # Its defaults read the user's options.
+        validated(architecture.options, given.options, "model")
     workload = Workload(
         name=name,
         samples=train.samples,
@@ -58,16 +65,29 @@ def choose_recipe(
         budget_seconds=request.settings.length.budget,
         ranks=hardware.ranks,
         inherited=_inherited_options(initial, architecture) if initial else {},
+        inherited_tokens=tuple(initial.vocabulary["tokens"]) if initial else (),
+        asked=request.overrides.get("model", {}),
+        language=language_code(request.settings.data.language or train.store.normaliser.language),
+        memory_bytes=hardware.memory_bytes,
     )
 
     overrides = merged(request.overrides, {"model": {"name": name}})
     defaults = merged(architecture.defaults(workload), {"model": workload.inherited})
+    if initial and not architecture.initialise:
+        defaults = merged(defaults, _fine_tuning_rate(defaults, workload))
     settings = validated(Settings, merged(defaults, overrides))
-    inherited = initial.vocabulary if initial and "text" not in overrides else None
-    if architecture.tokenizer:
-        inherited = initial.vocabulary if initial else architecture.tokenizer(name).to_dict()
-    tokenizer = family.build_tokenizer(workload.targets, settings.text, inherited)
+    _check_tuning(settings, architecture)
+    if (with_head := family_of(name, task, settings.model.options)) is not family:
+        # A transducer has been given a CTC head.
+        architecture, family = architecture_of(name, settings.model.options), with_head
+        workload = replace(workload, targets=family.targets(train, settings.text))
     options = validated(architecture.options, settings.model.options, "model")
+    inherited = None
+    if initial:
+        inherited = initial.vocabulary if _keeps_vocabulary(initial, request) else None
+    elif architecture.tokenizer and (published := architecture.tokenizer(name, options)):
+        inherited = published.to_dict()
+    tokenizer = family.build_tokenizer(workload.targets, settings.text, inherited)
     if architecture.fit and (architecture.lasting_options or not initial):
         defaults = merged(defaults, {"model": architecture.fit(workload, options, tokenizer)})
         settings = validated(Settings, merged(defaults, overrides))
@@ -86,4 +106,35 @@ def _inherited_options(initial: ModelHeader, architecture: Architecture[Any]) ->
             f"The model after --init is a {initial.architecture}, and --model names another kind. "
             "Leave out --model."
         )
-    return {key: initial.options[key] for key in architecture.lasting_options or initial.options}
+    lasting = architecture.lasting_options or initial.options
+    return {key: value for key, value in initial.options.items() if key in lasting}
+
+
+def _fine_tuning_rate(defaults: Tables, workload: Workload) -> Tables:
+    """For a model whose own defaults are those for random weights."""
+    rate = validated(Settings, defaults).optimizer.learning_rate
+    is_new = is_foreign("".join(workload.inherited_tokens), workload.targets)
+    return {"optimizer": {"learning_rate": rate if is_new else float(f"{INIT_RATE * rate:.3g}")}}
+
+
+def _keeps_vocabulary(initial: ModelHeader, request: TrainRequest) -> bool:
+    """It does, unless the user asks for another kind."""
+    kind, asked = initial.vocabulary["kind"], request.overrides.get("text", {})
+    return initial.architecture == PRETRAINED or asked.get("vocabulary", kind) == kind
+
+
+def _check_tuning(settings: Settings, architecture: Architecture[Any]) -> None:
+    model = settings.model
+    if model.tune not in architecture.tunes:
+        raise UserError(
+            f"{model.name} cannot be trained with --tune {model.tune}. Use --tune "
+            f"{' or '.join(architecture.tunes)}, or a pretrained encoder, as --model auto takes."
+        )
+    if model.init and model.options.get("new_head"):
+        raise UserError("--init keeps its model's head. Leave out model.new_head.")
+    for key in _WAVEFORM_AUGMENTATIONS if model.tune == "head" else ():
+        if getattr(settings.augment, key):
+            raise UserError(
+                f"--tune head hears each clip once, so augment.{key} would have no effect. "
+                "Leave it out, or use --tune lora."
+            )

@@ -1,5 +1,6 @@
 """Rank 0's work after the loop: record how the job ended, tune the language model, and report."""
 
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 from typing import cast
@@ -28,16 +29,25 @@ def record_end(run: Run, progress: Progress, pause_reason: str | None) -> TrainR
         return result_of(run)
     reason = "early stopping" if progress.cool_down else "it reached its length"
     run.record("finished", reason, **progress.run_facts())
-    rates = rates_in(result := result_of(run), "dev_")
+    shutil.rmtree(run.cache, ignore_errors=True)
+    header = ModelHeader.read(run.model)
+    rates, before = (rates_in(one or {}, "dev_") for one in (header.dev_figures, progress.before))
     scored = f", dev {describe_rates(rates)}" if rates else ""
+    scored += f" (before: {describe_rates(before)})" if before else ""
     note(
         f"Finished after {progress.step:,} steps and {duration(progress.elapsed_seconds)}{scored}."
     )
-    return result
+    if header.steps == [0]:
+        warn(
+            "No step did better on dev than the weights that the run began from, so those are its "
+            "model. Try a longer run, another --lr, or more data."
+        )
+    return result_of(run)
 
 
 def result_of(run: Run) -> TrainResult:
     state, has_model = run.state(), (run.model / HEADER).exists()
+    before = rates_in(state.get("before", {}), "dev_")
     result = {
         "state": state.get("state"),
         "reason": state.get("reason"),
@@ -46,6 +56,7 @@ def result_of(run: Run) -> TrainResult:
         "elapsed_seconds": state.get("elapsed_seconds", 0),
         "audio_seconds": state.get("audio_seconds", 0),
         **(ModelHeader.read(run.model).dev_figures if has_model else {}),
+        **{f"dev_{name}_before": rate for name, rate in before.items()},
         "run": str(run.path),
         "model": str(run.model) if has_model else None,
     }

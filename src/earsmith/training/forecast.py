@@ -62,7 +62,10 @@ class Forecaster(TrainerCallback):
             fraction_left=fraction_left,
         )
         states = self._stepper.optimizer.state.values()
-        saved = [*model.parameters(), *(value for state in states for value in state.values())]
+        saved = [
+            *model.trained_module.parameters(),
+            *(value for state in states for value in state.values()),
+        ]
         forecast["checkpoint_bytes"] = sum(tensor.nbytes for tensor in saved if tensor is not None)
         forecast["peak_memory_bytes"] = peak_bytes(model.device)
         return forecast

@@ -1,6 +1,7 @@
 """Each rank's device, threads, precision and allocator, from the hardware that it really has."""
 
 import ctypes
+import math
 import os
 import platform
 import socket
@@ -13,7 +14,7 @@ from typing import TypedDict
 import torch
 
 from earsmith.errors import EXIT_USER, UserError
-from earsmith.machine.cores import usable_cores
+from earsmith.machine.cores import usable_cores, usable_memory
 from earsmith.machine.device import choose_device
 from earsmith.machine.probe import cpu_has_bf16
 from earsmith.settings.run import ExecutionSettings
@@ -35,6 +36,8 @@ class Hardware:
     cores: int
     """Counted over all nodes."""
     ranks: int = 1
+    memory_bytes: float = math.inf
+    """Of the rank's GPU, or its share of the machine's."""
 
 
 class RankCores(TypedDict):
@@ -65,7 +68,9 @@ def set_up_hardware(job: Job) -> Hardware:
         training_process(execution.threads or max(int(shares[group.rank]), 1))
     )
     gpus = group.size * (device.type == "cuda")
-    return Hardware(device, gpus, cores=max(round(sum(shares)), 1), ranks=group.size)
+    memory = usable_memory() / group.info.local_size
+    memory = torch.cuda.get_device_properties(device).total_memory if gpus else memory
+    return Hardware(device, gpus, max(round(sum(shares)), 1), group.size, memory)
 
 
 def _agree_on_device(job: Job) -> torch.device:

@@ -74,10 +74,12 @@ class Loader:
     ) -> None:
         """It begins at this `step` of this `epoch`, both counted from 0."""
         self._plan, self._model, self._group = plan, model, group
+        self._needs_audio = plan.settings.model.tune != "head"
         self._steps = self._planned_steps(epoch, step)
         readers = max(LEAST_READERS, usable_cores() // group.info.local_size)
         self._readers = ThreadPoolExecutor(readers, "loader")
-        self._copier, self._copy_thread = copier_for(group.device), ThreadPoolExecutor(1)
+        self._copier = copier_for(group.device) if self._needs_audio else None
+        self._copy_thread = ThreadPoolExecutor(1)
         # For each coming step: its number of examples, and the call that waits for it.
         self._ahead: deque[tuple[int, Callable[[], LoadedStep]]] = deque()
         room = min(CACHE_BYTES, CACHE_MEMORY_SHARE * usable_memory() / group.info.local_size)
@@ -192,14 +194,15 @@ class Loader:
     def _joined_audio(self, clips: list[_Example], samples: int) -> Audio:
         """The clips joined, and resampled to `samples` unless the model changes speeds itself."""
         audio = np.concatenate([clip.audio for clip in clips]) if clips[1:] else clips[0].audio
-        if not self._model.perturbs_speed and samples != len(audio):
+        if self._needs_audio and not self._model.perturbs_speed and samples != len(audio):
             audio = soxr.resample(audio, SAMPLE_RATE * len(audio) / samples, SAMPLE_RATE, "LQ")
             audio = np.pad(audio[:samples], (0, max(samples - len(audio), 0)))
         return audio
 
     def _clip(self, row: int) -> _Example:
         if (clip := self._cache.get(row)) is None:
-            clip = _Example(self._plan.train.audio(row), self._plan.encoded_target(row))
+            audio = self._plan.train.audio(row) if self._needs_audio else np.zeros(0, np.float32)
+            clip = _Example(audio, self._plan.encoded_target(row))
             if self._caches:
                 self._cache[row] = clip
         return clip

@@ -40,6 +40,7 @@ def fit_micro_batch(
         per_rank = math.ceil(window.per_step(plan.settings.batch.seconds) / group.size)
         share_seconds = per_rank * window.seconds
     weight_bytes = sum(parameter.nbytes for parameter in stepper.model.parameters())
+    trained_bytes = sum(one.nbytes for one in stepper.model.trained_module.parameters())
     cpu_seconds = LARGE_MICRO_SECONDS if weight_bytes > LARGE_WEIGHT_BYTES else CPU_MICRO_SECONDS
     if window:  # One window's matrix products are large enough.
         cpu_seconds = window.seconds
@@ -47,7 +48,7 @@ def fit_micro_batch(
         min(share_seconds, cpu_seconds) if on_cpu else share_seconds
     )
     if on_cpu and not requested and not window:
-        room = usable_memory() / group.info.local_size - 4 * weight_bytes
+        room = usable_memory() / group.info.local_size - weight_bytes - 3 * trained_bytes
         per_example = _activation_bytes(stepper, longest, progress)
         fitting = max(int(CPU_ACTIVATION_SHARE * room / max(per_example, 1)), 1)
         stepper.micro_batch_seconds = min(
@@ -56,7 +57,7 @@ def fit_micro_batch(
     count = int(min(stepper.micro_batch_seconds, share_seconds) / longest_seconds)
     if count > 1 or not on_cpu or requested:
         # The optimiser's state does not exist before its first step, so room is held for it.
-        missing = 0 if on_cpu or stepper.optimizer.state else 2 * weight_bytes
+        missing = 0 if on_cpu or stepper.optimizer.state else 2 * trained_bytes
         reserve = torch.empty(missing, dtype=torch.uint8, device=group.device)
         stepper.accumulate(_worst_step(plan, stepper, max(count, 1)), progress)
         del reserve
@@ -110,4 +111,7 @@ def _activation_bytes(stepper: Stepper, loaded: LoadedStep, progress: Progress) 
 
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
         stepper.accumulate(loaded, progress)
+    for buffer in stepper.model.buffers():  # Frozen weights' copies in half precision.
+        if buffer.dtype != torch.float32 and buffer.is_floating_point():
+            kept.pop(buffer.data_ptr(), None)
     return sum(kept.values())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import duration, note, warn
@@ -17,23 +18,28 @@ from earsmith.families.model import Learnable, SpeechModel
 from earsmith.families.recogniser import ModelInfo
 from earsmith.files import replacing, spreadsheet_cell, write_json
 from earsmith.launch.request import TrainRequest
+from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.planning.epoch import perturbed
 from earsmith.runs.config import write_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import USUAL_SECONDS
 from earsmith.settings.data import DataSettings, Limit
 from earsmith.settings.loading import merged, validated
+from earsmith.settings.names import AUTO
 from earsmith.settings.run import Settings
 from earsmith.store.of_run import corpus_record
 from earsmith.store.reader import Clips, Store
 from earsmith.store.subsets import read_blocklist
 from earsmith.text.languages import DOTLESS_I, UNKNOWN, base_of, language_code
-from earsmith.training.defaults import choose_recipe
+from earsmith.training.auto import choose_model
+from earsmith.training.budget import affordable_seconds, frozen_flops
+from earsmith.training.defaults import Recipe, choose_recipe
 from earsmith.training.hardware import Hardware
 from earsmith.training.initial_weights import load_initial_weights
 from earsmith.training.lengths import choose_lengths
 
 CLIPS, LEFT_OUT = "clips.npz", "left-out.tsv"
+SCRATCH_HOURS, LEAST_HEAD_SECONDS = 10, 300
 _NAMED_CLIPS = 5
 # The keys of [data] that a store fixes when it is prepared.
 _STORE_SETTINGS = ("language", "storage", "alphabet", "replacements", "all_validated")
@@ -55,7 +61,12 @@ def write_new_run(
             "--limit and --exclude."
         )
 
+    if request.settings.model.name == AUTO:
+        chosen, choice = choose_model(request, train, dev, hardware)
+        run.record("running", "setting up", choice=choice)
+        request = request.overriding({"model": chosen})
     recipe = choose_recipe(request, train, hardware, corpus_scale)
+    _note_if_too_small(request, recipe)
     options = recipe.settings.model.options
     model = build_model(recipe.workload.name, options, recipe.family, recipe.tokenizer)
     if lm := recipe.settings.evaluation.lm:
@@ -63,6 +74,8 @@ def write_new_run(
     targets, language = recipe.workload.targets, data_settings.language or store.normaliser.language
     learnable = _learnable_clips(run, train, targets, model, recipe.settings)
     fits = learnable.fits
+    if model.encoder and recipe.settings.model.tune == "head":
+        fits = _within_budget(train, fits, model.encoder, recipe.settings, hardware)
     tokenizer = model.settle_tokenizer(
         train.take(fits),
         targets.filter(fits),
@@ -102,6 +115,35 @@ def blocklist_digest(settings: DataSettings) -> str | None:
         return None
     entries = sorted(read_blocklist(Path(settings.exclude)))
     return hashlib.sha256("\n".join(entries).encode()).hexdigest()
+
+
+def _note_if_too_small(request: TrainRequest, recipe: Recipe) -> None:
+    given, hours = request.settings.model, recipe.workload.hours
+    is_default = not given.name and not given.init and recipe.family.task == "transcription"
+    if is_default and hours < SCRATCH_HOURS:
+        note(
+            f"{duration(hours * 3600)} of speech is too little to learn a language from scratch, "
+            "unless its vocabulary is as small as a set of commands.\n"
+            "To start from a pretrained model, add --model auto, with a new -o."
+        )
+
+
+def _within_budget(
+    train: Clips,
+    fits: NDArray[np.bool_],
+    encoder: PretrainedEncoder,
+    settings: Settings,
+    hardware: Hardware,
+) -> NDArray[np.bool_]:
+    """Several epochs on a part of the corpus teach a head more than a part of one on all of it."""
+    seconds = affordable_seconds(frozen_flops(encoder), settings, hardware)
+    kept = train.take(fits).sampled(max(seconds, LEAST_HEAD_SECONDS))
+    if len(kept) < fits.sum():
+        note(
+            f"The budget lets only {duration(kept.seconds)} of the {duration(train.seconds)} "
+            "through the frozen layers. A longer one would use more."
+        )
+    return np.isin(train.rows, kept.rows)
 
 
 def _check_store_settings(store: Store, settings: DataSettings) -> None:

@@ -23,6 +23,7 @@ from earsmith.families.family import Family
 from earsmith.files import remove
 from earsmith.launch.stops import Interrupted
 from earsmith.lock import LockedError, locked
+from earsmith.models.registry import PRETRAINED, saved_name
 from earsmith.runs.config import read_settings, write_settings
 from earsmith.runs.folder import Run
 from earsmith.settings.run import Settings
@@ -62,6 +63,11 @@ class RunPlan:
     @property
     def normaliser(self) -> Normaliser:
         return replace(self.train.store.normaliser, language=self.settings.data.language or UNKNOWN)
+
+    @property
+    def is_fine_tuning(self) -> bool:
+        model = self.settings.model
+        return bool(model.init) or saved_name(model.name or "") == PRETRAINED
 
     @cached_property
     def targets(self) -> pa.ChunkedArray:

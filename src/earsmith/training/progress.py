@@ -44,6 +44,8 @@ class Progress:
     skipped_in_a_row: int = 0
     blank_in_a_row: int = 0
 
+    before: DevFigures | None = None
+    """When fine-tuning: the figures at step 0."""
     evaluated_step: int = 0
     best: list[DevScore] = field(default_factory=list)
     """The best evaluations, best first."""
@@ -55,10 +57,11 @@ class Progress:
 
     def run_facts(self) -> RunFacts:
         """The part that `state.json` repeats."""
-        return {
+        facts: RunFacts = {
             "step": self.step,
             "epochs_done": self.epochs_done,
             "elapsed_seconds": self.elapsed_seconds,
             "audio_seconds": self.audio_seconds,
             "decay_step": self.decay_step,
         }
+        return facts | {"before": self.before} if self.before else facts

@@ -25,8 +25,10 @@ from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, ra
 from earsmith.runs.folder import Run
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.loading import validated
-from earsmith.settings.names import is_class, is_on_hub
-from earsmith.settings.run import ExecutionSettings, Settings
+from earsmith.settings.names import AUTO, is_class, is_on_hub
+from earsmith.settings.run import ExecutionSettings
+from earsmith.store.reader import Store, is_store
+from earsmith.text.languages import UNKNOWN, language_code
 from earsmith.training.callbacks.base import Callback, event_handler
 
 FINISHED_ALREADY = "{} is finished already. To go on, ask for more epochs, steps or budget."
@@ -68,7 +70,7 @@ def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) 
     check_is_idle(run)
     if cluster.scheduler != "kubeflow":
         if not run.config_file.exists():
-            _check_and_fetch_model(request.settings)
+            _check_and_fetch_model(request)
         elif not request.trial and _is_finished(request):
             note(FINISHED_ALREADY.format(run.path))
             return {"state": "finished", "run": str(run.path), "model": str(run.model)}
@@ -88,22 +90,33 @@ def _with_checked_paths(request: TrainRequest) -> TrainRequest:
     return request
 
 
-def _check_and_fetch_model(settings: Settings) -> None:
+def _check_and_fetch_model(request: TrainRequest) -> None:
     """A wrong name should not wait in a queue, and weights are fetched where there is a network."""
-    name = settings.model.name
-    if not name or is_class(name):
+    model, data = request.settings.model, Path(request.data)
+    if not model.name or is_class(model.name):
         return
     if find_spec("torch") is None:
-        if is_on_hub(name):
-            note(f"Without PyTorch here, {name} is not fetched. Run: hf download {name}")
+        if is_on_hub(model.name):
+            note(
+                f"Without PyTorch here, {model.name} is not fetched. Run: hf download {model.name}"
+            )
+        elif model.name == AUTO:
+            note("Without PyTorch here, nothing is fetched for --model auto. See docs/models.md.")
         return
     from earsmith.models.registry import built_in_architecture, full_name
+    from earsmith.training.auto import models_to_fetch
 
-    architecture = built_in_architecture(full_name(name), settings.model.options)
-    validated(architecture.options, settings.model.options, "model")
-    if is_on_hub(name) and architecture.fetch:
-        note(f"Fetching {name}, since the nodes may have no network.")
-        architecture.fetch(name)
+    store = Store(data) if is_store(data) else None
+    language = request.settings.data.language or (store.normaliser.language if store else UNKNOWN)
+    names, language = [model.name], language_code(language)
+    if model.name == AUTO:
+        names = [] if store and store.task != "transcription" else models_to_fetch(language)
+    for name in names:
+        architecture = built_in_architecture(full_name(name), model.options)
+        validated(architecture.options, model.options, "model")
+        if is_on_hub(name) and architecture.fetch:
+            note(f"Fetching {name}, since the nodes may have no network.")
+            architecture.fetch(name, language)
 
 
 def _is_finished(request: TrainRequest) -> bool:

@@ -18,6 +18,7 @@ from earsmith.parallel.gradients import GradientBuffer
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.randomness import Stream, seed_of
 from earsmith.planning.shares import micro_batches
+from earsmith.training.frozen_cache import FrozenCache
 from earsmith.training.loader import LoadedStep
 from earsmith.training.optimizers import build_optimizer, set_rate
 from earsmith.training.plan_run import RunPlan
@@ -45,16 +46,21 @@ class StepResult:
 
 class Stepper:
     def __init__(
-        self, model: SpeechModel, plan: RunPlan, group: ProcessGroup, precision: torch.dtype
+        self,
+        model: SpeechModel,
+        plan: RunPlan,
+        group: ProcessGroup,
+        precision: torch.dtype,
+        cache: FrozenCache | None = None,
     ) -> None:
-        self.model = model
+        self.model, self._cache = model, cache
         self.optimizer = build_optimizer(
-            model.saved_module, plan.settings.optimizer, model.rate_factor
+            model.trained_module, plan.settings.optimizer, model.rate_factor
         )
         self.micro_batch_seconds = math.inf
         """The most padded audio in one forward pass."""
         self._plan, self._group, self._precision = plan, group, precision
-        self._parameters = list(model.saved_module.parameters())
+        self._parameters = list(model.trained_module.parameters())
         self._buffer: GradientBuffer | None = None
         self._example_losses: list[Tensor] = []
 
@@ -63,10 +69,11 @@ class Stepper:
         step = progress.step + 1
         if not self.model.saved_module.training:
             self.model.train()
-        self.model.at_step(step)
+        if not self.model.is_restricted:
+            self.model.at_step(step)
         if self._buffer is None or not self._buffer.covers(self._parameters):
             scalars = _FIGURES + len(self.model.figure_names) + VOTES
-            self._buffer = GradientBuffer(self.model.saved_module, scalars, self._group.device)
+            self._buffer = GradientBuffer(self.model.trained_module, scalars, self._group.device)
         # The step's weight is known only once the ranks have summed it. Until then its seconds
         # stand in, to keep the gradients within the range of fp16.
         scale = self._loss_scale(progress) / loaded.examples.seconds
@@ -153,6 +160,7 @@ class Stepper:
                 torch.from_numpy(loaded.draws[part]).to(device, non_blocking=True),
                 seed_of(Stream.LAYERDROP, settings.seed, step),
             ),
+            frozen=self._cache.outputs(examples.first_rows.tolist()) if self._cache else None,
         )
 
     def _forward_backward(self, batch: Batch, scale: float, buffer: GradientBuffer) -> None:

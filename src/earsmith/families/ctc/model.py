@@ -14,13 +14,14 @@ from torch.nn import functional
 from earsmith.decoding.frames import frames_needed
 from earsmith.errors import UserError
 from earsmith.families.ctc import FAMILY
+from earsmith.families.ctc.multilingual import MultilingualRecogniser
 from earsmith.families.ctc.recogniser import CtcRecogniser
 from earsmith.families.logits.model import LogitsModel, TorchBackend
 from earsmith.families.model import Exporter, Learnable
 from earsmith.families.recogniser import ModelInfo, Recogniser
 from earsmith.features.masks import valid_mask
 from earsmith.models.cpu_kernels.ctc import ctc_losses
-from earsmith.models.pretrained.wav2vec2 import Wav2Vec2
+from earsmith.models.pretrained.wav2vec2_network import Wav2Vec2
 from earsmith.text.vocabulary import BLANK, Tokenizer, Vocabulary
 
 # Joining two clips adds a space or a blank, and may lose a clip's last, partial frame.
@@ -74,11 +75,13 @@ class CtcModel(LogitsModel):
         return self.vocabulary.join(targets)
 
     def recogniser(self, info: ModelInfo) -> Recogniser:
+        if isinstance(self.network, Wav2Vec2) and self.network.adapter_source:
+            return MultilingualRecogniser(info, self.network)
         return CtcRecogniser(info, TorchBackend(self.network))
 
     def exporter(self, format: str) -> Exporter:
-        if format == "transformers" and isinstance(self.network, Wav2Vec2):
+        if format == "transformers" and self.encoder:
             from earsmith.families.ctc.transformers_export import write_transformers
 
-            return Exporter(partial(write_transformers, self.network, self.vocabulary))
+            return Exporter(partial(write_transformers, self.encoder, self.vocabulary))
         return super().exporter(format)

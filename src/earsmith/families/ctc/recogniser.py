@@ -24,13 +24,12 @@ from earsmith.families.recogniser import (
     Hypothesis,
     ModelInfo,
     Recogniser,
-    Word,
 )
+from earsmith.families.timed_words import CountedBlocks, hypothesis_of, placed, text_of
 from earsmith.machine.cores import usable_cores
 from earsmith.runs.model import EXPORTED_LM
 from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import BLANK, Vocabulary
-from earsmith.text.words import has_unspaced
 from earsmith.text.written import SPOKEN_PUNCTUATION
 from earsmith.threads import ordered_map
 
@@ -71,21 +70,16 @@ class CtcRecogniser(LogitsRecogniser):
         # The last frame of a clip that went through the network whole may reach past its end.
         if len(scores) * self.info.frame_samples <= WHOLE_SAMPLES + SAMPLE_RATE:
             return self.decoder.text(scores)
-        return _text_of(self._long_words(iter([scores[:0], scores])))
+        return text_of(self._long_words(iter([scores[:0], scores])))
 
     def decode(self, scores: Scores, samples: int) -> Hypothesis:
-        return self._hypothesis(self._words(scores, 0, may_break=False), samples)
+        words = self._words(scores, 0, may_break=False)
+        return hypothesis_of(words, self.info.frame_samples, samples)
 
     def recognise_long(self, blocks: Iterable[Audio]) -> Hypothesis:
-        lengths: list[int] = []
-
-        def measured() -> Iterator[Audio]:
-            for block in blocks:
-                lengths.append(len(block))
-                yield block
-
-        words = self._long_words(self._chunk_scores(measured()))
-        return self._hypothesis(words, sum(lengths))
+        counted = CountedBlocks(blocks)
+        words = self._long_words(self._chunk_scores(counted))
+        return hypothesis_of(words, self.info.frame_samples, counted.samples)
 
     def long_scores(self, blocks: Iterable[Audio]) -> Scores:
         return np.concatenate(list(self._chunk_scores(blocks)))
@@ -164,34 +158,9 @@ class CtcRecogniser(LogitsRecogniser):
         if not (cache := weights_cache(folder)).add(digest, asdict(self.decoder.weights)):
             raise UserError(f"{cache.path} cannot be written. Free some space.")
 
-    def _hypothesis(self, words: list[TimedWord], samples: int) -> Hypothesis:
-        def seconds(frame: int) -> float:
-            return round(min(frame * self.info.frame_samples, samples) / SAMPLE_RATE, 3)
-
-        return Hypothesis(
-            text=_text_of(words),
-            confidence=sum(word.confidence for word in words) / max(len(words), 1),
-            words=[
-                Word(
-                    word=word.text,
-                    start=seconds(word.first_frame),
-                    end=seconds(word.end_frame),
-                    confidence=round(word.confidence, 4),
-                )
-                for word in words
-            ],
-        )
-
     def _words(self, scores: Scores, first_frame: int, may_break: bool) -> list[TimedWord]:
         path = self.decoder.path(scores, may_break=may_break) if self.decoder else scores.argmax(1)
-        return [
-            word._replace(
-                first_frame=word.first_frame + first_frame,
-                end_frame=word.end_frame + first_frame,
-                is_spaced=word.is_spaced or (index == 0 and not has_unspaced(word.text)),
-            )
-            for index, word in enumerate(words_of(path, scores, self.vocabulary))
-        ]
+        return placed(words_of(path, scores, self.vocabulary), first_frame)
 
     def _long_words(self, chunks: Iterator[Scores]) -> list[TimedWord]:
         segments = self._segments(chunks)
@@ -230,7 +199,3 @@ class CtcRecogniser(LogitsRecogniser):
         gaps = [(max(start, earliest), end) for start, end in edges if end >= earliest]
         start, end = max(gaps, key=lambda gap: gap[1] - gap[0], default=(earliest, len(scores)))
         return (start + end) // 2
-
-
-def _text_of(words: Iterable[TimedWord]) -> str:
-    return "".join(" " * word.is_spaced + word.text for word in words).lstrip()

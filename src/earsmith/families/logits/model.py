@@ -11,9 +11,18 @@ from torch import Tensor, nn
 
 from earsmith.errors import UserError
 from earsmith.families.logits.recogniser import LogitsRecogniser, Scores
-from earsmith.families.model import Batch, DevResult, Exporter, Loss, SpeechModel, pad_clips
+from earsmith.families.model import (
+    Batch,
+    DevResult,
+    Exporter,
+    Loss,
+    SpeechModel,
+    pad_clips,
+    unpadded,
+)
 from earsmith.families.recogniser import Audio, Recogniser
 from earsmith.models.network import Network
+from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.text.vocabulary import Tokenizer
 
 
@@ -27,9 +36,12 @@ class TorchBackend:
         audio = pad_clips(clips, next(self.network.parameters()).device, int(samples.max()))
         self.network.eval()
         with torch.no_grad():
-            scores = self.network(audio, samples, None).float().log_softmax(2).cpu().numpy()
-        frames = self.network.frames(samples).tolist()
-        return [clip[:count] for clip, count in zip(scores, frames, strict=True)]
+            scores = self.network(audio, samples, None).float().log_softmax(2)
+        return unpadded(scores, self.network.frames(samples))
+
+    @property
+    def gains_from_batches(self) -> bool:
+        return isinstance(self.network, PretrainedEncoder)
 
 
 class LogitsModel(SpeechModel):
@@ -50,7 +62,11 @@ class LogitsModel(SpeechModel):
         return {}
 
     def loss(self, batch: Batch) -> Loss:
-        if batch.augmentation:
+        if self.encoder and batch.frozen is not None:
+            outputs = [
+                (1.0, self.encoder.from_frozen(batch.frozen, batch.samples, batch.augmentation))
+            ]
+        elif batch.augmentation:
             outputs = self.network.weighted_logits(batch.audio, batch.samples, batch.augmentation)
         else:
             outputs = [(1.0, self.network(batch.audio, batch.samples, None))]
@@ -69,8 +85,20 @@ class LogitsModel(SpeechModel):
         self, recogniser: Recogniser, clips: Sequence[Audio], targets: Sequence[str]
     ) -> list[DevResult]:
         assert isinstance(recogniser, LogitsRecogniser)
+        return self._results(recogniser, recogniser.scores(clips), targets)
+
+    def validate_frozen(
+        self, recogniser: Recogniser, frozen: Tensor, samples: Tensor, targets: Sequence[str]
+    ) -> list[DevResult]:
+        assert isinstance(recogniser, LogitsRecogniser) and self.encoder
+        scores = self.encoder.from_frozen(frozen, samples, None).log_softmax(2)
+        return self._results(recogniser, unpadded(scores, self.network.frames(samples)), targets)
+
+    def _results(
+        self, recogniser: LogitsRecogniser, by_clip: list[Scores], targets: Sequence[str]
+    ) -> list[DevResult]:
         results = []
-        for scores, target in zip(recogniser.scores(clips), targets, strict=True):
+        for scores, target in zip(by_clip, targets, strict=True):
             result = DevResult(recogniser.text(scores))
             if (ids := self.encode(target)) is not None:
                 logits, frames = torch.from_numpy(scores)[None], torch.tensor([len(scores)])

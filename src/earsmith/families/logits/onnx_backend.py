@@ -20,25 +20,29 @@ class OnnxBackend:
 
     def scores(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
         """Clip by clip: on a CPU padding is pure cost, and in int8 it would change the scales."""
-        return [self.run(clip[None], np.array([len(clip)]))[0] for clip in clips]
+        return [self.run_padded([clip])[0] for clip in clips]
 
-    def run(
-        self, audio: NDArray[np.float32], samples: NDArray[np.int64]
-    ) -> list[NDArray[np.float32]]:
+    def run_padded(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
+        samples = np.array(list(map(len, clips)))
+        audio = np.stack([np.pad(clip, (0, samples.max() - len(clip))) for clip in clips])
         scores, frames = self._session.run(None, {"audio": audio, "samples": samples})
         return [clip[:count] for clip, count in zip(scores, frames, strict=True)]
 
     @cached_property
     def _session(self) -> Any:
-        import onnxruntime
+        return open_session(self._path)
 
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
-        try:
-            return onnxruntime.InferenceSession(str(self._path), options, ["CPUExecutionProvider"])
-        except Exception as error:  # Its errors have no base class of their own.
-            cause = str(error).strip().partition("\n")[0][-200:]
-            raise UserError(
-                f"{self._path} cannot be loaded ({cause}). Copy it again, or upgrade onnxruntime."
-            ) from error
+
+def open_session(path: Path) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
+    try:
+        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no base class of their own.
+        cause = str(error).strip().partition("\n")[0][-200:]
+        raise UserError(
+            f"{path} cannot be loaded ({cause}). Copy it again, or upgrade onnxruntime."
+        ) from error

@@ -2,10 +2,11 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,8 +21,6 @@ from earsmith.errors import UserError
 from earsmith.families.logits.model import TorchBackend
 from earsmith.families.logits.onnx_backend import OnnxBackend
 from earsmith.families.logits.parity import check_parity
-from earsmith.families.logits.recogniser import Scores
-from earsmith.families.recogniser import Audio
 from earsmith.features.masks import valid_mask
 from earsmith.models.network import Network
 from earsmith.runs.model import GRAPH
@@ -36,9 +35,9 @@ _PROTOBUF_BYTES = 1_900_000_000
 class _Exported(nn.Module):
     """The network with what `TorchBackend` does around it, so that the graph needs no more."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, gives_logits: bool) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._gives_logits = network, gives_logits
 
     def forward(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
         network, least = self.network, self.network.least_samples
@@ -46,38 +45,47 @@ class _Exported(nn.Module):
         if least > 1:
             audio = functional.pad(audio, (0, torch.sym_max(least - audio.shape[1], 0)))
             samples = samples.clamp(min=least)
-        return network(audio, samples, None).log_softmax(2), network.frames(samples)
+        found = network(audio, samples, None)
+        return found.log_softmax(2) if self._gives_logits else found, network.frames(samples)
 
 
 def write_onnx(network: Network, folder: Path) -> float:
     """Returns the largest difference in a probability between the graph and the network."""
+    write_network_graph(network, folder)
+    return check_parity(TorchBackend(network), OnnxBackend(folder).run_padded)
+
+
+def write_network_graph(network: Network, folder: Path, *, gives_logits: bool = True) -> None:
+    """Logits become log-probabilities. Any other output is left as it is."""
     note("Exporting the graph, and checking it against PyTorch")
-    _write_graph(network, folder / GRAPH)
-    exported = OnnxBackend(folder)
-
-    def score(clips: Sequence[Audio]) -> list[Scores]:
-        samples = np.array(list(map(len, clips)))
-        audio = np.stack([np.pad(clip, (0, samples.max() - len(clip))) for clip in clips])
-        return exported.run(audio, samples)
-
-    return check_parity(TorchBackend(network), score)
-
-
-def _write_graph(network: Network, path: Path) -> None:
     # A weight norm is computed once here, and not again in each call of the graph.
     for module in list(network.modules()):
         for name in list(getattr(module, "parametrizations", ())):
             parametrize.remove_parametrizations(module, name)
-    example = torch.zeros(2, SAMPLE_RATE), torch.tensor([SAMPLE_RATE, SAMPLE_RATE // 2])
-    free = torch.export.Dim.DYNAMIC
+    samples, free = torch.tensor([SAMPLE_RATE, SAMPLE_RATE // 2]), torch.export.Dim.DYNAMIC
+    program = trace_graph(
+        _Exported(network, gives_logits),
+        {"audio": torch.zeros(2, SAMPLE_RATE), "samples": samples},
+        ["scores" if gives_logits else "encoded", "frames"],
+        ({0: free, 1: free}, {0: free}),
+    )
+    axes = map(str, program.model.graph.inputs[0].shape or ())
+    program.rename_axes(dict(zip(axes, ("clips", "longest"), strict=True)))
+    is_large = sum(tensor.nbytes for tensor in network.state_dict().values()) > _PROTOBUF_BYTES
+    program.save(folder / GRAPH, external_data=is_large)
+
+
+def trace_graph(
+    module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], free_axes: tuple[Any, ...]
+) -> torch.onnx.ONNXProgram:
     try:
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
-                _Exported(network).eval(),
-                example,
-                input_names=["audio", "samples"],
-                output_names=["scores", "frames"],
-                dynamic_shapes=({0: free, 1: free}, {0: free}),
+                module.eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_shapes=free_axes,
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -93,10 +101,7 @@ def _write_graph(network: Network, path: Path) -> None:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     program.model.graph.metadata_props.clear()
-    axes = map(str, program.model.graph.inputs[0].shape or ())
-    program.rename_axes(dict(zip(axes, ("clips", "longest"), strict=True)))
-    is_large = sum(tensor.nbytes for tensor in network.state_dict().values()) > _PROTOBUF_BYTES
-    program.save(path, external_data=is_large)
+    return program
 
 
 def quantise(folder: Path) -> None:

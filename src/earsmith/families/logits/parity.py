@@ -1,13 +1,18 @@
 """Checking an export against the network that it came from."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.audio.probe import voice_like
 from earsmith.errors import UserError
 from earsmith.families.logits.recogniser import Backend, Scores
 from earsmith.families.recogniser import Audio
+from earsmith.models.network import Network
 
 # Batches, as lengths in seconds. They differ from the one that the graph was traced with.
 CASES = ((0.3,), (1.01,), (17.0, 0.3, 1.01), (0.01,))
@@ -35,3 +40,17 @@ def check_parity(original: Backend, score: Callable[[Sequence[Audio]], list[Scor
                 )
             worst = max(worst, gap)
     return worst
+
+
+@torch.no_grad()
+def stock_logits(
+    model: Any, extractor: Any, network: Network, clips: Sequence[Audio], **more: Tensor
+) -> list[Tensor]:
+    """What a model of Transformers gives for each clip alone, less any frame of padding."""
+    found = []
+    for clip in clips:
+        whole = np.pad(clip, (0, max(network.least_samples - len(clip), 0)))
+        inputs = extractor(whole, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        frames = int(network.frames(torch.tensor(len(whole))))
+        found.append(model(**inputs, **more).logits[0, :frames])
+    return found

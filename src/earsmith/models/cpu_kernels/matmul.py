@@ -56,3 +56,10 @@ def _as_convolution(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     # On one thread PyTorch sends a 1x1 convolution to MKL unless it has a stride. A stride along
     # a height of one changes nothing else.
     return functional.conv2d(image, kernel, bias, stride=(2, 1)).permute(0, 2, 3, 1)[0, 0]
+
+
+def weights_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`functional.linear` in fp32, for weights so large that a convolution's repacking is slow."""
+    if _prefers_onednn():
+        return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
+    return functional.linear(x, weight, bias)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,110 +16,121 @@ Json = dict[str, Any]
 
 # These share one layout. Their other relatives let padding into a convolution or a batch norm.
 KINDS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
-WHISPER = "whisper"
-
-
-@dataclass(frozen=True)
-class PublishedWeights:
-    weights: dict[str, Tensor]
-    """By the names of the `...ForCTC` class."""
-    tokens: list[str] | None
-    """The text of each row of the head, the blank's empty. None if there is no trained head."""
-    blank: int
+WHISPER, W2V_BERT = "whisper", "wav2vec2-bert"
+PARAKEET_CTC, PARAKEET_TDT = "parakeet_ctc", "parakeet_tdt"
+# Variants that the forward passes do not have.
+_USUAL = {
+    "add_adapter": False,
+    "conv_pos_batch_norm": False,
+    "use_intermediate_ffn_before_adapter": False,
+    "position_embeddings_type": "relative_key",
+}
 
 
 def read_config(name: str) -> Json:
     config = read_json(name, "config.json")
     if config is None:
         raise UserError(f"{name} has no config.json. Name a model in the Transformers format.")
-    if (
-        config.get("model_type") not in (*KINDS, WHISPER)
-        or config.get("add_adapter")
-        or config.get("conv_pos_batch_norm")
-    ):
+    kind = config.get("model_type")
+    if kind not in (*KINDS, WHISPER, W2V_BERT, PARAKEET_CTC, PARAKEET_TDT):
         raise UserError(
-            f"{name} is a {config.get('model_type')} model, which earsmith cannot run. Take one of "
-            "the Whisper, wav2vec2, XLS-R, HuBERT or WavLM kind, such as openai/whisper-small."
+            f"{name} is a {kind} model, which earsmith cannot run. Take one of the Parakeet, "
+            "Whisper, w2v-BERT, wav2vec2, MMS, HuBERT or WavLM kind, such as openai/whisper-small."
         )
+    for key, usual in _USUAL.items():
+        if (config.get(key) or usual) != usual:
+            raise UserError(
+                f"{name} is a {kind} model with {key} = {config[key]}, which earsmith cannot run. "
+                "Name one without it, such as the model that it was tuned from."
+            )
     return {key: value for key, value in config.items() if not key.startswith("_")}
 
 
-def normalises_audio(name: str) -> bool:
+def feature_settings(name: str) -> Json:
     found = read_json(name, "preprocessor_config.json")
-    found = found or (read_json(name, "processor_config.json") or {}).get("feature_extractor", {})
-    return bool(found.get("do_normalize", True))
+    return found or dict(
+        (read_json(name, "processor_config.json") or {}).get("feature_extractor", {})
+    )
 
 
-def read_checkpoint(name: str) -> PublishedWeights:
-    config = read_config(name)
+def read_weights(name: str, config: Any, head: str | None) -> dict[str, Tensor]:
+    """In fp32, by their names in a `PretrainedEncoder`. Those of `head` may be absent."""
     with using_transformers(name):
-        from transformers import AutoModelForCTC
-
-        model, report = AutoModelForCTC.from_pretrained(
+        model, report = _class_of(config).from_pretrained(
             name,
-            config=build_config(config, config.get("vocab_size") or 32),
+            config=config,
             trust_remote_code=False,
             weights_only=True,
             dtype=torch.float32,
             output_loading_info=True,
         )
-    weights, missing = model.state_dict(), set(report["missing_keys"])
-    for key in missing:
+    weights = model.state_dict()
+    for key in sorted(report["missing_keys"]):
         if key.endswith("masked_spec_embed"):
             weights[key].zero_()
-        elif not key.startswith("lm_head."):
+        elif key.partition(".")[0] == head:
+            del weights[key]
+        else:
             raise UserError(f"{name} lacks the weights {key}. Download it again, or name another.")
-    tokens = None if "lm_head.weight" in missing else _tokens(name, len(weights["lm_head.bias"]))
-    blank = config.get("pad_token_id") or 0
-    return PublishedWeights(weights, tokens, blank)
+    return {f"model.{key}": tensor for key, tensor in weights.items()}
 
 
 def build_config(config: Json, outputs: int, **changes: Any) -> Any:
-    from transformers import AutoConfig
-
-    if config.get("model_type") not in KINDS:
+    """For the wav2vec2 family and w2v-BERT."""
+    if config.get("model_type") not in (*KINDS, W2V_BERT):
         raise UserError("model.config is not that of a known model. Name the model with --model.")
     # Masking and layerdrop are ours. A probability above 0 only makes the mask's embedding exist.
     fixed = {"vocab_size": outputs, "layerdrop": 0.0, "mask_time_prob": 0.05}
-    # Only plain sizes and switches pass, since some other keys can make Transformers fetch code.
+    return plain_config(config, **fixed | changes)
+
+
+def plain_config(config: Json, **changes: Any) -> Any:
+    """Only plain sizes and switches pass, since other keys can make Transformers fetch code."""
+    require_extra("transformers", "pretrained", "A pretrained model")
+    from transformers import AutoConfig
+
     known = AutoConfig.for_model(config["model_type"]).to_dict().keys() - {"auto_map", "model_type"}
     plain = {
         key: value for key, value in config.items() if key in known and not key.startswith("_")
     }
-    return AutoConfig.for_model(config["model_type"], **plain | fixed | changes)
+    return AutoConfig.for_model(config["model_type"], **plain | changes)
 
 
-def _tokens(name: str, rows: int) -> list[str] | None:
-    ids, settings = read_json(name, "vocab.json"), read_json(name, "tokenizer_config.json") or {}
-    if ids and isinstance(next(iter(ids.values())), dict):  # MMS has one vocabulary per language.
-        ids = ids.get(settings.get("target_lang", ""))
-    if not ids:
-        return None
-    delimiter = settings.get("word_delimiter_token", "|")
-    delimiter = delimiter.get("content") if isinstance(delimiter, dict) else delimiter
-    tokens = [""] * rows
-    for token, row in ids.items():
-        is_special = len(token) > 2 and token[0] + token[-1] in ("<>", "[]")
-        if row < rows and not is_special:
-            tokens[row] = " " if token == delimiter else token.replace("İ", "i").lower()
-    return tokens
+def unloaded(config: Any) -> Any:
+    """The model with its weights uninitialised, which takes no time and touches no memory."""
+    with torch.device("meta"):
+        model = _class_of(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
+    return model.to_empty(device="cpu")
+
+
+def _class_of(config: Any) -> Any:
+    import transformers
+
+    is_transducer = config.model_type == PARAKEET_TDT
+    return transformers.AutoModelForTDT if is_transducer else transformers.AutoModelForCTC
+
+
+def find_file(name: str, file: str) -> Path | None:
+    """A file of the model, downloaded if need be. None if it has none."""
+    if Path(name).is_dir():
+        return Path(name) / file if (Path(name) / file).exists() else None
+    with using_transformers(name):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+        cached = try_to_load_from_cache(name, file)
+        try:
+            return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
+        except EntryNotFoundError as error:
+            if isinstance(error, LocalEntryNotFoundError) and file == "config.json":
+                raise
+            return None
 
 
 def read_json(name: str, file: str) -> Json | None:
     with using_transformers(name):
-        path = Path(name) / file
-        if not Path(name).is_dir():
-            from huggingface_hub import hf_hub_download, try_to_load_from_cache
-            from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
-            cached = try_to_load_from_cache(name, file)
-            try:
-                path = Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
-            except EntryNotFoundError as error:
-                if isinstance(error, LocalEntryNotFoundError) and file == "config.json":
-                    raise
-                return None
-        return dict(json.loads(path.read_text("utf-8"))) if path.exists() else None
+        path = find_file(name, file)
+        return dict(json.loads(path.read_text("utf-8"))) if path else None
 
 
 @contextmanager

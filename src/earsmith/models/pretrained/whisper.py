@@ -24,7 +24,7 @@ TINY_RATE, TINY_WIDTH, RATE_POWER = 5e-5, 384, 1.7
 # This share of the windows hold one clip and then silence, as a short recording will.
 SINGLE_SHARE = 0.1
 GPU_WINDOWS, CORES_PER_WINDOW = 8, 2
-EPOCHS = 6
+EPOCHS, LORA_RATE = 6, 5e-4
 SAMPLE_SENTENCES, MOST_UNSEEN, LEAST_TOKENS_PER_WORD = 5_000, 0.01, 2
 
 
@@ -40,7 +40,7 @@ def _load_as_published(name: str) -> tuple[nn.Module, Tokenizer]:
     return network, tokenizer
 
 
-def _fetch(name: str) -> None:
+def _fetch(name: str, language: str) -> None:
     describe_whisper(name)
     read_tokenizer(name)
     read_weights(name)
@@ -54,6 +54,7 @@ def _defaults(workload: Workload) -> Tables:
     clips_per_window = WINDOW_SAMPLES / float(np.mean(workload.samples))
     alone = SINGLE_SHARE / (SINGLE_SHARE + (1 - SINGLE_SHARE) * clips_per_window)
     rate = TINY_RATE * (TINY_WIDTH / max(width, TINY_WIDTH)) ** RATE_POWER
+    rate = LORA_RATE if workload.asked.get("tune") == "lora" else rate
     return {
         "model": {
             "config": config,
@@ -99,9 +100,10 @@ ARCHITECTURE = Architecture(
     head=(),
     initialise=_initialise,
     fit=_fit,
-    tokenizer=read_tokenizer,
+    tokenizer=lambda name, _: read_tokenizer(name),
     load_as_published=_load_as_published,
     fetch=_fetch,
+    tunes=("full", "lora"),
     lasting_options=("config",),
     epochs=EPOCHS,
 )

@@ -96,6 +96,16 @@ class Whisper(nn.Module):
             for module in (encoder.conv1, encoder.conv2, *encoder.layers[: options.frozen_layers]):
                 module.requires_grad_(False)
 
+    @property
+    def tuned_layers(self) -> list[nn.Module]:
+        frozen = self.options.frozen_layers
+        return [*self.model.encoder.layers[frozen:], *self.model.decoder.layers]
+
+    @property
+    def output_layers(self) -> list[nn.Module]:
+        """None: its outputs are its embeddings, which `embedding_rate` governs."""
+        return []
+
     def compile_layers(self) -> None:
         """The encoder's layers, which do most of the work, and always on the same shape."""
         self._encoder_layer = torch.compile(self._encoder_layer)  # type: ignore[method-assign]

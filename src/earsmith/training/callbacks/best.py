@@ -10,6 +10,7 @@ from earsmith.console import warn
 from earsmith.families.model import SpeechModel
 from earsmith.files import remove, replacing
 from earsmith.models.tensors import DamagedError, read_tensors, write_tensors
+from earsmith.models.tuning import merged_weights
 from earsmith.runs.folder import Run
 from earsmith.runs.model import WEIGHTS, DevFigures, ModelHeader
 from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip, ResultCache
@@ -25,7 +26,8 @@ class BestCheckpoints(TrainerCallback):
     def __init__(
         self, plan: RunPlan, model: SpeechModel, header: ModelHeader, progress: Progress
     ) -> None:
-        self._run, self._dev, self._network = plan.run, plan.dev, model.saved_module
+        self._run, self._dev, self._network = plan.run, plan.dev, model.trained_module
+        self._model, self._written_steps = model, list[int]()
         self._header, self._progress = header, progress
         self._is_mean_best = False
 
@@ -57,15 +59,24 @@ class BestCheckpoints(TrainerCallback):
         run.best.mkdir(exist_ok=True)
         write_tensors(step_file(run.best, step), self._network.state_dict())
         if step == steps[0]:
-            self._link_best()
+            self._link_best(is_loaded=True)
         for old in set(steps_in(run.best)) - set(steps) - best_steps_needed(run):
             remove(step_file(run.best, old))
 
-    def _link_best(self) -> None:
+    def _link_best(self, *, is_loaded: bool = False) -> None:
+        """`is_loaded` says that the network has the best weights now."""
         best = self._progress.best[0]
         source = step_file(self._run.best, best["step"])
         if not source.exists():  # The user may delete `best/`. `model/` then still has its link.
             return
+        if self._model.is_restricted:  # `best/` then holds only a part of the weights.
+            if best["step"]:
+                if self._written_steps != [best["step"]]:
+                    if not is_loaded:
+                        self._network.load_state_dict(read_tensors(source)[0])
+                    self._write_model([best["step"]], best["figures"])
+                return
+            source = self._run.base_file
         self._run.model.mkdir(exist_ok=True)
         with replacing(self._run.model / WEIGHTS) as partial:
             try:
@@ -76,12 +87,15 @@ class BestCheckpoints(TrainerCallback):
 
     def _write_model(self, steps: list[int], figures: DevFigures) -> None:
         """Make the network's present weights the run's model."""
+        network = self._model.saved_module
+        weights = merged_weights(network) if self._model.is_restricted else network.state_dict()
         self._run.model.mkdir(exist_ok=True)
-        write_tensors(self._run.model / WEIGHTS, self._network.state_dict())
+        write_tensors(self._run.model / WEIGHTS, weights)
         self._write_header(steps, figures)
 
     def _write_header(self, steps: list[int], figures: DevFigures) -> None:
         replace(self._header, steps=steps, dev_figures=figures).write(self._run.model)
+        self._written_steps = steps
 
     def _write_hypotheses(self, event: EvaluationEvent) -> None:
         dev, steps = self._dev, event.averaged_steps or [event.step]

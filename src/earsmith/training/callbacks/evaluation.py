@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from earsmith.families.batching import batches_by_length, read_batches
 from earsmith.families.model import DevResult, SpeechModel
-from earsmith.families.recogniser import Recogniser
+from earsmith.families.recogniser import Audio, Recogniser
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.scoring.metric import Metric
 from earsmith.training.callbacks.base import CallbackList, EvaluationEvent, TrainerCallback
 from earsmith.training.callbacks.best import average_weights
+from earsmith.training.frozen_cache import FrozenCache
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.progress import DevScore, Progress
 from earsmith.training.schedule import Schedule
@@ -42,16 +43,21 @@ class Evaluator(TrainerCallback):
     group: ProcessGroup
     stop_policy: StopPolicy
     callbacks: CallbackList
+    cache: FrozenCache | None = None
+    """With `--tune head`: that of dev."""
 
     def between_steps(self) -> None:
         """Evaluate if it is due. An evaluation that a pause interrupts is due again afterwards."""
         progress, settings = self.schedule.progress, self.plan.settings
         is_due = progress.step % settings.evaluation.every_steps == 0 or self.schedule.is_over
-        if not is_due or progress.evaluated_step >= progress.step or not len(self.plan.dev):
-            return
-        if not (evaluated := self._evaluate()):
+        is_due = is_due and progress.evaluated_step < progress.step
+        if progress.step == 0:
+            is_due = self.plan.is_fine_tuning and progress.before is None
+        if not is_due or not len(self.plan.dev) or not (evaluated := self._evaluate()):
             return
         score, metric = evaluated
+        if progress.step == 0:
+            progress.before = score["figures"]
         record_score(progress, score, keep=settings.evaluation.average)
         is_out_of_patience = 0 < settings.length.patience <= progress.since_better
         if stops_early := is_out_of_patience and not progress.cool_down:
@@ -61,9 +67,9 @@ class Evaluator(TrainerCallback):
 
     def after_last_step(self) -> None:
         """Evaluate the mean of the best weights. It becomes the model if it is no worse."""
-        best, network = self.schedule.progress.best, self.model.saved_module
-        steps = sorted(score["step"] for score in best)
-        mean = average_weights(self.plan.run, steps) if self.group.is_first and best[1:] else None
+        best, network = self.schedule.progress.best, self.model.trained_module
+        steps = sorted(score["step"] for score in best if score["step"])
+        mean = average_weights(self.plan.run, steps) if self.group.is_first and steps[1:] else None
         if not self.group.sum(mean is not None)[0]:
             return
         if mean:
@@ -95,7 +101,8 @@ class Evaluator(TrainerCallback):
     @torch.no_grad()
     def _decode_dev(self) -> list[DevResult] | None:
         dev, group, batches = self.plan.dev, self.group, self._batches()
-        local_batches = read_batches(dev, batches[group.rank :: group.size])
+        own = batches[group.rank :: group.size]
+        local_batches = zip(own, repeat([])) if self.cache else read_batches(dev, own)
         targets = self.plan.family.targets(dev, self.plan.settings.text).to_pylist()
         local_results: list[tuple[int, DevResult]] = []
         self.model.eval()
@@ -103,12 +110,21 @@ class Evaluator(TrainerCallback):
         rounds = math.ceil(len(batches) / group.size)
         for rows, audio in islice(chain(local_batches, repeat(([], []))), rounds):
             if rows:
-                results = self.model.validate(self.recogniser, audio, [targets[r] for r in rows])
+                results = self._validate(rows, audio, [targets[row] for row in rows])
                 local_results += zip(rows, results, strict=True)
             self.stop_policy.poll()
             if self.stop_policy.reason:
                 return None
         return [DevResult(*result) for _, result in sorted(chain(*group.gather(local_results)))]
+
+    def _validate(self, rows: list[int], audio: list[Audio], targets: list[str]) -> list[DevResult]:
+        if not self.cache:
+            return self.model.validate(self.recogniser, audio, targets)
+        if (samples := self.cache.samples(rows)).max() > self.recogniser.whole_samples:
+            return self.model.validate(self.recogniser, [*map(self.plan.dev.audio, rows)], targets)
+        return self.model.validate_frozen(
+            self.recogniser, self.cache.outputs(rows), samples, targets
+        )
 
     def _batches(self) -> list[list[int]]:
         samples = self.plan.dev.samples

@@ -1,0 +1,80 @@
+"""A transducer's tokens as words with times, for clips and for long recordings."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from earsmith.audio.chunks import MAX_CHUNK_SECONDS, chunks_of
+from earsmith.decoding.greedy import TimedWord, timed_words
+from earsmith.families.recogniser import Audio, Hypothesis, ModelInfo, Recogniser
+from earsmith.families.timed_words import CountedBlocks, hypothesis_of, placed
+from earsmith.families.transducer.search import Backend, Floats, greedy_search
+
+# This many chunks of a long recording are decoded at once.
+BATCH_CHUNKS = 8
+
+
+class TransducerRecogniser(Recogniser):
+    gains_from_batches = True
+
+    def __init__(self, info: ModelInfo, backend: Backend) -> None:
+        super().__init__(info)
+        self.backend = backend
+
+    def recognise_short(self, clips: Sequence[Audio]) -> list[Hypothesis]:
+        return self.decode(self.backend.encode(clips), list(map(len, clips)))
+
+    def decode(self, encoded: Sequence[Floats], samples: Sequence[int]) -> list[Hypothesis]:
+        return [
+            hypothesis_of(words, self.info.frame_samples, length)
+            for words, length in zip(self._words(encoded), samples, strict=True)
+        ]
+
+    def recognise_long(self, blocks: Iterable[Audio]) -> Hypothesis:
+        """Each chunk is decoded with its context, and keeps the words whose middle is its own."""
+        counted, words = CountedBlocks(blocks), list[TimedWord]()
+        chunks = self._placed_chunks(counted)
+        while batch := list(islice(chunks, BATCH_CHUNKS)):
+            decoded = self._words(self.backend.encode([audio for audio, _, _ in batch]))
+            for found, (_, own, first_frame) in zip(decoded, batch, strict=True):
+                middles = ((word.first_frame + word.end_frame) // 2 for word in found)
+                kept = [
+                    word
+                    for word, middle in zip(found, middles, strict=True)
+                    if own.start <= middle < (own.stop or np.inf)
+                ]
+                words += placed(kept, first_frame)
+        return hypothesis_of(_in_order(words), self.info.frame_samples, counted.samples)
+
+    def _placed_chunks(self, blocks: Iterable[Audio]) -> Iterator[tuple[Audio, slice, int]]:
+        """Each chunk's audio, its own frames, and the frame of the recording where it begins."""
+        done = 0
+        for audio, own in chunks_of(blocks, self.info.frame_samples, MAX_CHUNK_SECONDS):
+            if audio is not None:
+                yield audio, own, done - own.start
+            done += (own.stop or 0) - own.start
+
+    def _words(self, encoded: Sequence[Floats]) -> list[list[TimedWord]]:
+        found = []
+        for frames, emitted in zip(encoded, greedy_search(self.backend, encoded), strict=True):
+            texts = [self.info.tokenizer.tokens[one.token] for one in emitted]
+            starts = np.array([one.frame for one in emitted])
+            ends = np.minimum(starts + [max(one.duration, 1) for one in emitted], len(frames))
+            # Punctuation is written in the pause that follows a word, and is no part of its time.
+            for at in range(1, len(texts)):
+                if not any(letter.isalnum() or letter.isspace() for letter in texts[at]):
+                    ends[at] = ends[at - 1]
+            probabilities = np.array([one.probability for one in emitted])
+            found.append(_in_order(timed_words(texts, starts, ends, probabilities)))
+        return found
+
+
+def _in_order(words: list[TimedWord]) -> list[TimedWord]:
+    """No word begins before the one before it ends, though both may be written at one frame."""
+    ordered, end = [], 0
+    for word in words:
+        start = max(word.first_frame, end)
+        end = max(word.end_frame, start)
+        ordered.append(word._replace(first_frame=start, end_frame=end))
+    return ordered

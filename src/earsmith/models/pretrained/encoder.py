@@ -1,0 +1,160 @@
+"""What the pretrained encoders share: a stack of layers, of which the lowest may be frozen.
+
+The modules and the weights' names are Transformers' own. The forward passes are ours: padding
+reaches nothing and costs little, and masks and layerdrop follow the seed.
+"""
+
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from earsmith.errors import UserError
+from earsmith.features.augment import Augmentation
+from earsmith.models.network import Network
+from earsmith.models.packing import Packing
+from earsmith.settings.recipe import Probability
+from earsmith.settings.section import Section
+
+
+class EncoderOptions(Section):
+    config: str = "{}"
+    """The model's config.json, filled in from the model that is named."""
+    layers: PositiveInt | None = None
+    """Keep only this many of the encoder's layers, and drop those above. Default: all."""
+    new_head: bool = False
+    """Replace the model's own output layers by a CTC head for the corpus's vocabulary."""
+    frozen_layers: NonNegativeInt = 0
+    """Keep this many of the lowest layers as they are, and all below them."""
+    head_only_steps: NonNegativeInt = 0
+    """With `--tune full`, train only the output layers for this many steps."""
+    output_rate: NonNegativeFloat = 1.0
+    """A factor on the output layers' learning rate. Raise it if they have much to learn."""
+    dropout: Probability = 0.05
+    """Dropout on the output of each attention and feed-forward module."""
+    layerdrop: Probability = 0.05
+    """The chance that a step skips a layer."""
+    gradient_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+
+    def kept_layers(self, published: int) -> int:
+        if (self.layers or 0) > published:
+            raise UserError(f"model.layers is {self.layers}, and the model has {published}.")
+        return self.layers or published
+
+
+class PretrainedEncoder(Network):
+    """Between `embed` and `output`, activations are packed: (frames of all clips, width)."""
+
+    model: Any
+
+    def __init__(self, options: EncoderOptions) -> None:
+        super().__init__()
+        self.options = options
+
+    @property
+    def layers(self) -> list[Any]:
+        raise NotImplementedError
+
+    @property
+    def output_layers(self) -> list[nn.Module]:
+        """All that comes after the encoder."""
+        raise NotImplementedError
+
+    def embed(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None
+    ) -> tuple[Tensor, Packing]:
+        """The input of the first layer."""
+        raise NotImplementedError
+
+    def positions(self, count: int, device: torch.device) -> Tensor | None:
+        """What every layer needs to know about `count` frames' distances."""
+        return None
+
+    def transform(self, layer: Any, x: Tensor, packing: Packing, positions: Any) -> Tensor:
+        raise NotImplementedError
+
+    def output(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        return int(getattr(self.model.config, "encoder_config", self.model.config).hidden_size)
+
+    @property
+    def tuned_layers(self) -> list[nn.Module]:
+        return self.layers[self.options.frozen_layers :]
+
+    def rate_factor(self, name: str) -> float:
+        top = self.get_submodule(".".join(name.split(".")[:2]))
+        return self.options.output_rate if top in self.output_layers else 1.0
+
+    def compile_layers(self) -> None:
+        self.transform = torch.compile(self.transform, dynamic=True)  # type: ignore[method-assign]
+
+    def at_step(self, step: int) -> None:
+        is_head_only = step <= self.options.head_only_steps
+        self.model.requires_grad_(not (is_head_only or self.options.frozen_layers))
+        for module in [*self.output_layers, *([] if is_head_only else self.tuned_layers)]:
+            module.requires_grad_(True)
+
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        x, packing = self.embed(audio, samples, augmentation)
+        x = self._through(range(len(self.layers)), x, packing, augmentation)
+        return packing.unpack(self.output(x))
+
+    def frozen_outputs(self, audio: Tensor, samples: Tensor) -> list[Tensor]:
+        """For each clip, (frames, width): the output of the last frozen layer."""
+        x, packing = self.embed(audio, samples, None)
+        count = min(self.options.frozen_layers, len(self.layers))
+        return list(self._through(range(count), x, packing, None).split(packing.frames.tolist()))
+
+    def from_frozen(self, x: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        """As `forward`, given the clips' `frozen_outputs` end to end."""
+        frames = self.frames(samples)
+        packing = Packing(frames, int(frames.max()), x.device)
+        if augmentation:
+            x = packing.pack(augmentation.mask(packing.unpack(x), frames.to(x.device)))
+        above = range(self.options.frozen_layers, len(self.layers))
+        return packing.unpack(self.output(self._through(above, x, packing, augmentation)))
+
+    def _through(
+        self, indices: range, x: Tensor, packing: Packing, augmentation: Augmentation | None
+    ) -> Tensor:
+        layers, positions = self.layers, self.positions(packing.valid.shape[1], x.device)
+        for index in indices:
+            if augmentation and augmentation.drops_layer(index, self.options.layerdrop):
+                continue
+            given = layers[index], x, packing, positions
+            if self.options.gradient_checkpointing and self.training:
+                x = checkpoint(self.transform, *given, use_reentrant=False)
+            else:
+                x = self.transform(*given)
+        return x
+
+
+def by_head(x: Tensor, packing: Packing, heads: int) -> Tensor:
+    """Packed frames to (clips, heads, count, head width)."""
+    return torch.unflatten(packing.unpack(x), 2, (heads, -1)).transpose(1, 2)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, packing: Packing) -> Tensor:
+    """Packed frames, from inputs `by_head`. The queries are scaled already, as is the bias."""
+    bias = bias.masked_fill(~packing.valid[:, None, None], -torch.inf)
+    if queries.is_cpu:  # The fused kernel gains nothing with a bias, and is slow in bf16.
+        mixed = (queries @ keys.mT + bias).softmax(3) @ values
+    else:
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, bias, scale=1.0)
+    return packing.pack(mixed.transpose(1, 2).flatten(2))
+
+
+def depthwise(x: Tensor, conv: nn.Conv1d, packing: Packing, before: int) -> Tensor:
+    """A convolution over each clip's own frames, of which `before` precede the output's."""
+    after = conv.kernel_size[0] - 1 - before
+    # Seen as a channels-last image, the input is not copied and oneDNN takes its fast path.
+    image = functional.pad(packing.unpack(x), (0, 0, before, after)).mT.unsqueeze(3)
+    found = functional.conv2d(image, conv.weight.unsqueeze(3), conv.bias, groups=conv.groups)
+    return packing.pack(found.squeeze(3).mT)

@@ -1,0 +1,48 @@
+"""Linear layers on packed frames, for models whose weights are far larger than a CPU's caches."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from earsmith.models.cpu_kernels.matmul import weights_product
+
+
+class _Projection(nn.Module):
+    weight: Tensor
+    bias: Any
+    halved: Tensor
+    _halved_version: int | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.flatten(1)
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return functional.linear(x, weight, self.bias)
+        if not torch.is_autocast_enabled("cpu"):
+            if x.dim() == 2 and not torch.is_grad_enabled():
+                return weights_product(x, weight, self.bias)
+        elif not self.weight.requires_grad:
+            # Autocast would convert a frozen weight anew for each pass.
+            if self._halved_version != self.weight._version:
+                halved = weight.to(torch.get_autocast_dtype("cpu"))
+                self.register_buffer("halved", halved, persistent=False)
+                self._halved_version = self.weight._version
+            weight = self.halved
+        return functional.linear(x, weight, self.bias)
+
+
+class Linear(_Projection, nn.Linear):
+    pass
+
+
+class Pointwise(_Projection, nn.Conv1d):
+    """A convolution of width 1, on (frames, channels)."""
+
+
+def use_packed_linears(model: nn.Module) -> None:
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
+        elif isinstance(module, nn.Conv1d) and module.kernel_size == (1,) and module.groups == 1:
+            module.__class__ = Pointwise

@@ -1,0 +1,147 @@
+"""For `--tune head`: the output of the frozen layers for each clip, computed once.
+
+A clip is computed when a step first needs it, so pauses, budgets and ranks need no special case.
+Its length is known beforehand, and with that its place in one file, which all ranks share. A
+checksum follows it. A clip that is unwritten, half written or damaged fails that check, and is
+computed again.
+"""
+
+import os
+import shutil
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from earsmith.families.model import pad_clips
+from earsmith.models.pretrained.encoder import PretrainedEncoder
+from earsmith.store.reader import Clips
+from earsmith.training.plan_run import RunPlan
+
+# No two clips share a page, which two nodes could then overwrite for each other.
+PAGE_BYTES, CHECKSUM_BYTES = 4_096, 4
+# The cache takes at most this share of the disk's free space.
+FREE_DISK_SHARE = 0.5
+
+
+class FrozenCache:
+    def __init__(
+        self,
+        path: Path,
+        clips: Clips,
+        encoder: PretrainedEncoder,
+        *,
+        precision: torch.dtype,
+        stored: torch.dtype,
+        most_bytes: float,
+    ) -> None:
+        """Outputs are computed in `precision` and kept as `stored`. Past `most_bytes`, none is."""
+        self._clips, self._encoder, self._precision, self._stored = (
+            clips,
+            encoder,
+            precision,
+            stored,
+        )
+        self._samples = np.maximum(clips.samples, encoder.least_samples)
+        frames = encoder.frames(torch.from_numpy(self._samples)).numpy()
+        self._sizes = frames * encoder.width * stored.itemsize + CHECKSUM_BYTES
+        spans = self._sizes + -self._sizes % PAGE_BYTES
+        self._offsets, self._fits = np.cumsum(spans) - spans, np.cumsum(spans) <= most_bytes
+        self.bytes, self.share = (
+            int(spans[self._fits].sum()),
+            float(self._fits.sum() / max(len(clips), 1)),
+        )
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def samples(self, clips: Sequence[int]) -> Tensor:
+        return torch.from_numpy(self._samples[list(clips)])
+
+    def outputs(self, clips: Sequence[int]) -> Tensor:
+        """(frames, width) in fp32 on the encoder's device: these clips', end to end."""
+        found = {clip: self._read(clip) for clip in clips}
+        if any(outputs is None for outputs in found.values()):
+            # All are computed, so that rounding does not depend on where a killed job stopped.
+            for clip, outputs in zip(list(found), self._computed(list(found)), strict=True):
+                if found[clip] is None:
+                    found[clip] = outputs
+                    self._write(clip, outputs)
+        whole = torch.cat([one for clip in clips if (one := found[clip]) is not None])
+        return whole.to(self._device, non_blocking=True).float()
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self._encoder.parameters()).device
+
+    @torch.no_grad()
+    def _computed(self, clips: list[int]) -> list[Tensor]:
+        encoder, device, was_training = self._encoder, self._device, self._encoder.training
+        with ThreadPoolExecutor() as readers:
+            audio = list(readers.map(self._clips.audio, clips))
+        try:
+            with torch.autocast(device.type, self._precision, self._precision != torch.float32):
+                padded = pad_clips(audio, device, encoder.least_samples)
+                outputs = encoder.eval().frozen_outputs(padded, self.samples(clips))
+        finally:
+            encoder.train(was_training)
+        return [one.to("cpu", self._stored) for one in outputs]
+
+    def _read(self, clip: int) -> Tensor | None:
+        if not self._fits[clip]:
+            return None
+        size = int(self._sizes[clip])
+        data = bytearray(os.pread(self._file, size, int(self._offsets[clip])))
+        values = data[:-CHECKSUM_BYTES]
+        if len(data) != size or data[-CHECKSUM_BYTES:] != _checksum(values, clip):
+            return None
+        return torch.frombuffer(values, dtype=self._stored).view(-1, self._encoder.width)
+
+    def _write(self, clip: int, outputs: Tensor) -> None:
+        if self._fits[clip]:
+            values = outputs.view(torch.uint8).numpy().tobytes()
+            with suppress(OSError):  # On a full disk, the clip is only computed again.
+                os.pwrite(self._file, values + _checksum(values, clip), int(self._offsets[clip]))
+
+
+def _checksum(values: bytes | bytearray, clip: int) -> bytes:
+    """Never zero, as an unwritten part of the file is."""
+    return (zlib.crc32(values, clip) or 1).to_bytes(CHECKSUM_BYTES)
+
+
+class FrozenCaches(NamedTuple):
+    train: FrozenCache
+    dev: FrozenCache
+    """In fp32, as every evaluation is."""
+
+
+def open_caches(
+    plan: RunPlan, encoder: PretrainedEncoder, precision: torch.dtype, cleanup: ExitStack
+) -> FrozenCaches:
+    folder = plan.run.cache
+    folder.mkdir(exist_ok=True)
+    taken = sum(path.stat().st_blocks * 512 for path in folder.iterdir())
+    room = FREE_DISK_SHARE * (shutil.disk_usage(folder).free + taken)
+    room = min(room, plan.settings.execution.cache_gb * 1e9)
+    exact = torch.float32
+    dev = FrozenCache(
+        folder / "dev", plan.dev, encoder, precision=exact, stored=exact, most_bytes=room
+    )
+    cleanup.callback(dev.close)
+    train = FrozenCache(
+        folder / "train",
+        plan.train,
+        encoder,
+        precision=precision,
+        stored=torch.bfloat16,
+        most_bytes=room - dev.bytes,
+    )
+    cleanup.callback(train.close)
+    return FrozenCaches(train, dev)

@@ -4,6 +4,7 @@ import json
 
 from pydantic import BaseModel
 
+from earsmith.models.pretrained.encoder import EncoderOptions
 from earsmith.models.pretrained.whisper_network import WhisperOptions
 from earsmith.models.registry import PRESETS, PRETRAINED, built_in_architecture
 from earsmith.settings.cluster import Cluster
@@ -44,7 +45,7 @@ def main():
     section("The recipe", "These are fixed once a run has begun.", fixed)
     text = "These may change from job to job. All but `execution` are remembered."
     section("The job", text, [row for row in rows(Settings) if row not in fixed])
-    kinds = {}
+    kinds, shared = {}, list(rows(EncoderOptions, "model."))
     for name in (*PRESETS, PRETRAINED):
         kinds.setdefault(built_in_architecture(name).options, []).append(name)
     for options, names in kinds.items():
@@ -54,8 +55,17 @@ def main():
             f"For `{'`, `'.join(names)}`.".replace(
                 "`pretrained`", "a Hugging Face model of the wav2vec2 family"
             ),
-            rows(options, "model."),
+            [
+                row
+                for row in rows(options, "model.")
+                if row not in shared or PRETRAINED not in names
+            ],
         )
+    section(
+        "Options of Parakeet and w2v-BERT",
+        "See [fine-tuning](fine-tuning.md). The wav2vec2 family has these too.",
+        shared,
+    )
     section("Options of Whisper", "See [Whisper](whisper.md).", rows(WhisperOptions, "model."))
     section("Profiles", "The keys of the file that `--on` names.", rows(Cluster))
 

@@ -9,6 +9,7 @@ import transformers
 from safetensors.torch import save_file
 
 SENTENCES = ["one two three, four five.", "Six seven eight nine zero", "the quick brown fox"]
+SENTENCES += ["jumps over a lazy dog"]
 MMS_LETTERS = {"eng": string.ascii_lowercase, "fas": "ابپتث", "srp-script_latin": "abcčć"}
 MMS_LETTERS["srp-script_cyrillic"] = "абвгдђ"
 

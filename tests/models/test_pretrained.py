@@ -48,13 +48,13 @@ def test_a_fine_tuned_run_needs_its_base_no_longer(store, tmp_path, kind, letter
     }
     shutil.rmtree(base)
     earsmith.train(store, tmp_path / "run", max_steps=3)
-    new = load_file(tmp_path / "run/model/model.safetensors")
+    new = load_file(max((tmp_path / "run/checkpoints").iterdir()))
     for name, is_frozen in (
         ("feature_extractor.conv_layers.0.conv.weight", True),
         ("encoder.layers.0.attention.q_proj.weight", True),
         ("encoder.layers.1.attention.q_proj.weight", False),
     ):
-        assert torch.equal(new[f"model.{kind}.{name}"], old[name]) == is_frozen
+        assert torch.equal(new[f"model/model.{kind}.{name}"], old[name]) == is_frozen
     assert earsmith.evaluate(tmp_path / "run", store)["clips"] == 8
     assert str(tmp_path) not in (tmp_path / "run/model/model.json").read_text()
 

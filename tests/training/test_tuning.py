@@ -188,8 +188,16 @@ def test_for_a_new_script_a_transducer_gets_a_ctc_head_on_fewer_layers(bases, co
     assert config["model_type"] == "parakeet_ctc"
     assert config["encoder_config"]["num_hidden_layers"] < 4
     earsmith.train(
-        corpus, tmp_path / "next", init=tmp_path / "run", tune="lora", max_steps=1, settings=QUIET
+        corpus,
+        tmp_path / "next",
+        init=tmp_path / "run",
+        tune="lora",
+        max_steps=1,
+        settings=QUIET | GREEK,
     )
+    before = metrics_of(tmp_path / "next")
+    best = ModelHeader.read(tmp_path / "run/model").dev_figures
+    assert before[0]["dev_loss"] == pytest.approx(best["dev_loss"], rel=1e-3)
     assert weights_of(tmp_path / "next").keys() == weights_of(tmp_path / "run").keys()
 
 

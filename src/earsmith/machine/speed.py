@@ -9,6 +9,8 @@ from torch.nn import functional
 ROWS, INPUTS, OUTPUTS, REPEATS = 1_024, 1_024, 4_096, 6
 # A whole layer runs at about this share of the pace of its largest product.
 LAYER_EFFICIENCY = 0.7
+# A low estimate for any GPU. It is not measured, since a GPU has time for every model.
+GPU_FLOPS = 2e13
 
 
 @cache

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from earsmith.errors import UserError, require_extra
+from earsmith.models.pretrained.narrow_layers import widened
 
 # LoRA's update is scaled by this, whatever its rank.
 LORA_SCALE = 2
@@ -19,6 +20,8 @@ def restrict_training(network: Any, tune: str, lora_rank: int) -> nn.Module:
     Returns a module that holds only what trains, under the names that it has in `network`.
     """
     layers: list[nn.Module] = network.tuned_layers
+    if tune == "head" and network.options.new_head:
+        network.narrow_tuned_layers()
     network.requires_grad_(False)
     if tune == "lora":
         _add_lora(network, layers, lora_rank)
@@ -34,7 +37,7 @@ def restrict_training(network: Any, tune: str, lora_rank: int) -> nn.Module:
 
 @torch.no_grad()
 def merged_weights(network: nn.Module) -> dict[str, Tensor]:
-    """The `state_dict` as it would be with LoRA's updates in the weights, and without LoRA."""
+    """The `state_dict` in the published shapes: LoRA is added in, and narrow layers widened."""
     weights = {
         name.replace(".base_layer.", "."): tensor
         for name, tensor in network.state_dict().items()
@@ -43,6 +46,8 @@ def merged_weights(network: nn.Module) -> dict[str, Tensor]:
     for name, module in network.named_modules():
         if update := getattr(module, "get_delta_weight", None):
             weights[f"{name}.weight"] = update("default").add_(weights[f"{name}.weight"]).cpu()
+        if hasattr(module, "published_shapes"):
+            weights |= {f"{name}.{key}": tensor for key, tensor in widened(module).items()}
     return weights
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from earsmith.families.model import SpeechModel
 from earsmith.launch.request import TrainRequest
 from earsmith.machine.probe import cpu_has_bf16
+from earsmith.machine.speed import GPU_FLOPS
 from earsmith.planning.windows import Window
 from earsmith.settings.loading import Tables, merged, validated
 from earsmith.settings.run import Settings
@@ -27,8 +28,11 @@ DEV_CLIP_COST_FP32, DEV_CLIP_COST_HALF = 0.45, 1.0
 # One evaluation may take this share of a run. Between two, this many times as much is trained.
 EVALUATION_SHARE, TRAINED_BETWEEN = 0.08, 25
 LEAST_DEV_CLIPS, USUAL_DEV_CLIPS = 4, 100
-# Low estimates of the arithmetic per second, to guess how many windows a budget allows.
-CORE_FLOPS, GPU_FLOPS = 5e10, 2e13
+# Fewer clips than this tell a tuned model from its start only by chance. So a budget has at least
+# one clip for each of these many seconds, up to that number.
+TELLING_DEV_CLIPS, BUDGET_SECONDS_PER_CLIP = 24, 75
+# A low estimate of a core's arithmetic per second, to guess how many windows a budget allows.
+CORE_FLOPS = 5e10
 
 
 class _Evaluation(NamedTuple):
@@ -96,7 +100,8 @@ def _evaluation_in_windows(
     is_paced_in_fp32 = settings.length.budget and not gpus
     at_end = EVALUATION_SHARE * steps * clips_per_step
     at_end *= cost / DEV_CLIP_COST_FP32 if is_paced_in_fp32 else 1
-    clips = min(max(min(at_end, max(often, USUAL_DEV_CLIPS)), LEAST_DEV_CLIPS), len(dev))
+    telling = min((settings.length.budget or 0) / BUDGET_SECONDS_PER_CLIP, TELLING_DEV_CLIPS)
+    clips = min(max(min(at_end, max(often, USUAL_DEV_CLIPS)), telling, LEAST_DEV_CLIPS), len(dev))
     seconds = min(dev.seconds * (clips / max(len(dev), 1)), MOST_DEV_SECONDS)
     apart = TRAINED_BETWEEN * len(dev.sampled(seconds)) / clips_per_step
     return _Evaluation(seconds, math.ceil(apart))

@@ -32,7 +32,7 @@ from earsmith.store.reader import Clips, Store
 from earsmith.store.subsets import read_blocklist
 from earsmith.text.languages import DOTLESS_I, UNKNOWN, base_of, language_code
 from earsmith.training.auto import choose_model
-from earsmith.training.budget import affordable_seconds, frozen_flops
+from earsmith.training.budget import affordable_seconds
 from earsmith.training.defaults import Recipe, choose_recipe
 from earsmith.training.hardware import Hardware
 from earsmith.training.initial_weights import load_initial_weights
@@ -136,7 +136,7 @@ def _within_budget(
     hardware: Hardware,
 ) -> NDArray[np.bool_]:
     """Several epochs on a part of the corpus teach a head more than a part of one on all of it."""
-    seconds = affordable_seconds(frozen_flops(encoder), settings, hardware)
+    seconds = affordable_seconds(encoder, settings, hardware)
     kept = train.take(fits).sampled(max(seconds, LEAST_HEAD_SECONDS))
     if len(kept) < fits.sum():
         note(

@@ -154,7 +154,7 @@ class WhisperModel(SpeechModel):
         prompt = tokenizer.prompt(tokenizer.language)
         short = [at for at, clip in enumerate(clips) if len(clip) <= WINDOW_SAMPLES]
         for batch in batched(short, self.backend.batch_windows):
-            encoded = self.backend.encode([clips[at] for at in batch])
+            encoded = self.backend.encode([clips[at] for at in batch], is_dev=True)
             seconds = [len(clips[at]) / SAMPLE_RATE for at in batch]
             written = self.backend.generate(encoded, [prompt] * len(batch), seconds, beam_width=1)
             for row, (at, one) in enumerate(zip(batch, written, strict=True)):

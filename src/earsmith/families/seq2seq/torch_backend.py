@@ -1,5 +1,6 @@
 """Running Whisper in PyTorch."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,12 +20,13 @@ Encoded = list[KeysValues]
 
 # The encoder's keys and values take 18 MB per clip for whisper-tiny, and 490 MB for large.
 BATCH_BYTES, MOST_WINDOWS = 1_500_000_000, 32
-MEDIAN_FRAMES = 7
+KEPT_BYTES, MEDIAN_FRAMES = 500_000_000, 7
 
 
 class TorchBackend:
     def __init__(self, network: Whisper, tokenizer: WhisperTokenizer) -> None:
         self._network, self._tokenizer = network, tokenizer
+        self._kept: dict[bytes, Tensor] = {}
 
     @property
     def batch_windows(self) -> int:
@@ -33,13 +35,26 @@ class TorchBackend:
         return int(min(max(BATCH_BYTES // clip_bytes, 1), MOST_WINDOWS))
 
     @torch.no_grad()
-    def encode(self, clips: Sequence[Audio]) -> Encoded:
-        network, device = self._network, self._network.filters.device
-        # One window's activations already fill a CPU's caches.
-        parts = [[clip] for clip in clips] if device.type == "cpu" else [list(clips)]
-        features = (network.features(pad_clips(part, device)) for part in parts)
-        by_layer = network.audio_keys(torch.cat(list(map(network.encode, features))))
+    def encode(self, clips: Sequence[Audio], *, is_dev: bool = False) -> Encoded:
+        """Dev clips come again at each evaluation, so on a CPU their frozen outputs are kept."""
+        network = self._network
+        if network.filters.is_cpu:  # One window's activations already fill its caches.
+            keeps = is_dev and network.options.frozen_layers > 0
+            parts = [network.from_frozen(self._frozen_outputs(clip, keeps)) for clip in clips]
+        else:
+            parts = [network.encode(network.features(pad_clips(clips, network.filters.device)))]
+        by_layer = network.audio_keys(torch.cat(parts))
         return [KeysValues(keys.contiguous(), values.contiguous()) for keys, values in by_layer]
+
+    def _frozen_outputs(self, clip: Audio, keeps: bool) -> Tensor:
+        network, key = self._network, hashlib.sha256(clip.tobytes()).digest() if keeps else b""
+        if (outputs := self._kept.get(key)) is None:
+            outputs = network.frozen_outputs(
+                network.features(pad_clips([clip], network.filters.device))
+            )
+            if keeps and (len(self._kept) + 1) * outputs.nbytes <= KEPT_BYTES:
+                self._kept[key] = outputs
+        return outputs
 
     @torch.no_grad()
     def language_probabilities(self, encoded: Encoded) -> list[dict[str, float]]:

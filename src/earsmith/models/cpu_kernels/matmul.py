@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+# With fewer rows, a product is bound by reading its weights, in any library.
+ONEDNN_ROWS = 8
+
 
 @cache
 def _cpu_info() -> str:
@@ -60,6 +63,6 @@ def _as_convolution(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
 
 def weights_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`functional.linear` in fp32, for weights so large that a convolution's repacking is slow."""
-    if _prefers_onednn():
+    if _prefers_onednn() and x.numel() >= ONEDNN_ROWS * x.shape[-1]:
         return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
     return functional.linear(x, weight, bias)

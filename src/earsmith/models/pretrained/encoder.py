@@ -88,6 +88,9 @@ class PretrainedEncoder(Network):
     def tuned_layers(self) -> list[nn.Module]:
         return self.layers[self.options.frozen_layers :]
 
+    def narrow_tuned_layers(self) -> None:
+        """Make them a small head, if this kind of layer allows it."""
+
     def rate_factor(self, name: str) -> float:
         top = self.get_submodule(".".join(name.split(".")[:2]))
         return self.options.output_rate if top in self.output_layers else 1.0
@@ -136,9 +139,9 @@ class PretrainedEncoder(Network):
         return x
 
 
-def by_head(x: Tensor, packing: Packing, heads: int) -> Tensor:
+def by_head(x: Tensor, packing: Packing, head_width: int) -> Tensor:
     """Packed frames to (clips, heads, count, head width)."""
-    return torch.unflatten(packing.unpack(x), 2, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(packing.unpack(x), 2, (-1, head_width)).transpose(1, 2)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, packing: Packing) -> Tensor:
@@ -156,5 +159,5 @@ def depthwise(x: Tensor, conv: nn.Conv1d, packing: Packing, before: int) -> Tens
     after = conv.kernel_size[0] - 1 - before
     # Seen as a channels-last image, the input is not copied and oneDNN takes its fast path.
     image = functional.pad(packing.unpack(x), (0, 0, before, after)).mT.unsqueeze(3)
-    found = functional.conv2d(image, conv.weight.unsqueeze(3), conv.bias, groups=conv.groups)
+    found = functional.conv2d(image, conv.weight.unsqueeze(3), conv.bias, groups=x.shape[1])
     return packing.pack(found.squeeze(3).mT)

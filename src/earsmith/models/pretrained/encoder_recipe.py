@@ -19,8 +19,8 @@ LASTING_OPTIONS = ("config", "layers", "normalise_audio")
 FULL_BYTES_PER_PARAMETER = 24
 # A model that knows the script already risks more than it gains by full tuning on less than this.
 FULL_HOURS = 20
-# Under a new head this share of the layers is kept. Those above serve the old head or task.
-KEPT_SHARE = 0.75
+# A new head sits on this share of the layers. Those above serve the old language or task.
+FROZEN_SHARE = 2 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,7 @@ class Base:
     frames_per_second: float
     tokens: Sequence[str]
     """Those of its head, if it has one."""
+    has_narrow_head: bool = True
 
 
 def tuning_defaults(workload: Workload, base: Base, tune: str | None = None) -> Tables:
@@ -45,12 +46,13 @@ def tuning_defaults(workload: Workload, base: Base, tune: str | None = None) -> 
     if tune == "head":
         model["new_head"] = asked.get("new_head", is_new and not workload.inherited)
         layers: int = workload.inherited.get("layers") or base.layers
-        layers = asked.get("layers") or (
-            round(KEPT_SHARE * layers) if model["new_head"] else layers
-        )
-        trained = min(1 if base.frames_per_second > 25 else 4, max(layers // 2, 1))
-        model |= {"layers": layers, "frozen_layers": layers - trained, "dropout": 0.1}
-        rate, output_rate = (3e-4, 1e-3) if is_new else (5e-5, 2e-5)
+        trained = min(1 if base.frames_per_second > 25 else 2, max(layers // 4, 1))
+        if model["new_head"]:
+            layers = max(int(FROZEN_SHARE * layers), 1) + trained
+        layers = asked.get("layers") or layers
+        model |= {"layers": layers, "frozen_layers": max(layers - trained, 0), "dropout": 0.1}
+        rate, output_rate = (3e-4, 2e-3) if is_new else (5e-5, 2e-5)
+        rate = 1e-3 if model["new_head"] and base.has_narrow_head else rate
         augment |= {"speed": 0.0}
     elif tune == "full":
         rate, output_rate = (5e-5, 1e-3) if is_new else (2e-5, 2e-5)
@@ -72,7 +74,11 @@ def tuning_defaults(workload: Workload, base: Base, tune: str | None = None) -> 
 def _default_tune(workload: Workload, base: Base, is_new: bool) -> str:
     if not workload.gpus:
         return "head" if is_new else "lora"
-    fits = workload.memory_bytes >= FULL_BYTES_PER_PARAMETER * base.parameters
+    return tune_on_gpus(workload, base.parameters, is_new)
+
+
+def tune_on_gpus(workload: Workload, parameters: float, is_new: bool) -> str:
+    fits = workload.memory_bytes >= FULL_BYTES_PER_PARAMETER * parameters
     return "full" if fits and (is_new or workload.hours >= FULL_HOURS) else "lora"
 
 

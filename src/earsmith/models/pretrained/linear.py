@@ -1,4 +1,4 @@
-"""Linear layers on packed frames, for models whose weights are far larger than a CPU's caches."""
+"""Linear layers for models whose weights are far larger than a CPU's caches."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ class _Projection(nn.Module):
         if not x.is_cpu or torch.compiler.is_compiling():
             return functional.linear(x, weight, self.bias)
         if not torch.is_autocast_enabled("cpu"):
-            if x.dim() == 2 and not torch.is_grad_enabled():
+            if not torch.is_grad_enabled():
                 return weights_product(x, weight, self.bias)
         elif not self.weight.requires_grad:
             # Autocast would convert a frozen weight anew for each pass.
@@ -40,7 +40,7 @@ class Pointwise(_Projection, nn.Conv1d):
     """A convolution of width 1, on (frames, channels)."""
 
 
-def use_packed_linears(model: nn.Module) -> None:
+def use_fast_linears(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear

@@ -20,8 +20,24 @@ from earsmith.models.pretrained.encoder import (
     by_head,
     depthwise,
 )
-from earsmith.models.pretrained.linear import use_packed_linears
+from earsmith.models.pretrained.linear import use_fast_linears
+from earsmith.models.pretrained.narrow_layers import InnerParts, narrow
 from earsmith.text.vocabulary import BLANK, Tokenizer
+
+_INNER_PARTS = InnerParts(
+    rows=(
+        *("feed_forward1.linear1", "feed_forward2.linear1", "conv.depthwise_conv", "conv.norm"),
+        *(f"self_attn.{name}_proj" for name in ("q", "k", "v", "relative_k")),
+        *("self_attn.bias_u", "self_attn.bias_v"),
+    ),
+    gated_rows=("conv.pointwise_conv1",),
+    columns=(
+        "feed_forward1.linear2",
+        "feed_forward2.linear2",
+        "self_attn.o_proj",
+        "conv.pointwise_conv2",
+    ),
+)
 
 
 class ParakeetOptions(EncoderOptions):
@@ -44,7 +60,7 @@ class Parakeet(PretrainedEncoder):
         described = json.loads(options.config)
         layers = options.kept_layers(parakeet_config(described).encoder_config.num_hidden_layers)
         self.model = unloaded(parakeet_config(described, layers, **outputs))
-        use_packed_linears(self.model)
+        use_fast_linears(self.model)
         self.sizes = self.model.config.encoder_config
         self.features, self.dropout = (
             ParakeetFeatures(self.sizes.num_mel_bins),
@@ -60,6 +76,10 @@ class Parakeet(PretrainedEncoder):
     @property
     def layers(self) -> list[Any]:
         return list(self.model.encoder.layers)
+
+    def narrow_tuned_layers(self) -> None:
+        for layer in self.layers[self.options.frozen_layers :]:
+            narrow(layer, _INNER_PARTS, self.width, self.sizes.num_attention_heads)
 
     def frames(self, samples: Tensor) -> Tensor:
         frames = self.features.frames(samples)
@@ -114,14 +134,16 @@ class Parakeet(PretrainedEncoder):
         return result
 
     def _attention(self, module: Any, x: Tensor, packing: Packing, positions: Tensor) -> Tensor:
-        heads, count = self.sizes.num_attention_heads, packing.valid.shape[1]
+        head_width, count = module.head_dim, packing.valid.shape[1]
         parts = (module.q_proj, module.k_proj, module.v_proj)
-        queries, keys, values = (by_head(part(x), packing, heads) for part in parts)
+        queries, keys, values = (by_head(part(x), packing, head_width) for part in parts)
         by_content, by_distance = (
             ((queries + bias[:, None]) * module.scaling).to(keys.dtype)
             for bias in (module.bias_u, module.bias_v)
         )
-        distances = module.relative_k_proj(positions).unflatten(1, (heads, -1)).permute(1, 2, 0)
+        distances = (
+            module.relative_k_proj(positions).unflatten(1, (-1, head_width)).permute(1, 2, 0)
+        )
         # Read in rows that are one shorter, row i begins at the distance i.
         flat = (by_distance @ distances).flatten(2)[:, :, count:]
         bias = flat.unflatten(2, (count, 2 * count - 1))[..., :count]

@@ -20,8 +20,24 @@ from earsmith.models.pretrained.encoder import (
     by_head,
     depthwise,
 )
-from earsmith.models.pretrained.linear import use_packed_linears
+from earsmith.models.pretrained.linear import use_fast_linears
+from earsmith.models.pretrained.narrow_layers import InnerParts, narrow
 from earsmith.text.vocabulary import BLANK, Tokenizer
+
+_INNER_PARTS = InnerParts(
+    rows=(
+        *("ffn1.intermediate_dense", "ffn2.intermediate_dense"),
+        *("self_attn.linear_q", "self_attn.linear_k", "self_attn.linear_v"),
+        *("conv_module.depthwise_conv", "conv_module.depthwise_layer_norm"),
+    ),
+    gated_rows=("conv_module.pointwise_conv1",),
+    columns=(
+        "ffn1.output_dense",
+        "ffn2.output_dense",
+        "self_attn.linear_out",
+        "conv_module.pointwise_conv2",
+    ),
+)
 
 
 class W2vBertOptions(EncoderOptions):
@@ -40,7 +56,7 @@ class W2vBert(PretrainedEncoder):
         )
         self.model = unloaded(config)
         self.model.lm_head = ctc_head(config.hidden_size, len(tokenizer))
-        use_packed_linears(self.model)
+        use_fast_linears(self.model)
         self.features = KaldiFeatures(config.feature_projection_input_dim // 2)
         self.dropout = Dropout(options.dropout)
 
@@ -51,6 +67,10 @@ class W2vBert(PretrainedEncoder):
     @property
     def output_layers(self) -> list[nn.Module]:
         return [self.model.lm_head]
+
+    def narrow_tuned_layers(self) -> None:
+        for layer in self.layers[self.options.frozen_layers :]:
+            narrow(layer, _INNER_PARTS, self.width, self.model.config.num_attention_heads)
 
     def frames(self, samples: Tensor) -> Tensor:
         return self.features.frames(samples)
@@ -91,7 +111,7 @@ class W2vBert(PretrainedEncoder):
 
     def _attention(self, module: Any, x: Tensor, packing: Packing, positions: Tensor) -> Tensor:
         parts = (module.linear_q, module.linear_k, module.linear_v)
-        queries, keys, values = (by_head(part(x), packing, module.num_heads) for part in parts)
+        queries, keys, values = (by_head(part(x), packing, module.head_size) for part in parts)
         queries = queries * module.head_size**-0.5
         by_distance = queries @ module.distance_embedding.weight.T
         bias = by_distance.gather(3, positions.expand(*queries.shape[:2], -1, -1))

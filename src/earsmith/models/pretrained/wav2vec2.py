@@ -109,6 +109,7 @@ def _defaults(workload: Workload) -> Tables:
         layers=layers,
         parameters=12 * layers * config.get("hidden_size", 768) ** 2,
         frames_per_second=50,
+        has_narrow_head=False,
         tokens=letters.tokens if letters else (),
     )
     return merged(recipe.tuning_defaults(workload, base, tune), {"model": options})

@@ -9,6 +9,7 @@ from torch import nn
 from earsmith.console import note
 from earsmith.features.whisper_mel import WINDOW_SAMPLES
 from earsmith.models.architecture import EPOCH_STEPS, Architecture, Workload
+from earsmith.models.pretrained.encoder_recipe import tune_on_gpus
 from earsmith.models.pretrained.whisper_checkpoint import (
     describe_whisper,
     read_tokenizer,
@@ -24,7 +25,7 @@ TINY_RATE, TINY_WIDTH, RATE_POWER = 5e-5, 384, 1.7
 # This share of the windows hold one clip and then silence, as a short recording will.
 SINGLE_SHARE = 0.1
 GPU_WINDOWS, CORES_PER_WINDOW = 8, 2
-EPOCHS, LORA_RATE = 6, 5e-4
+EPOCHS, LORA_RATE, LARGE_WIDTH = 6, 3e-4, 1024
 SAMPLE_SENTENCES, MOST_UNSEEN, LEAST_TOKENS_PER_WORD = 5_000, 0.01, 2
 
 
@@ -54,13 +55,20 @@ def _defaults(workload: Workload) -> Tables:
     clips_per_window = WINDOW_SAMPLES / float(np.mean(workload.samples))
     alone = SINGLE_SHARE / (SINGLE_SHARE + (1 - SINGLE_SHARE) * clips_per_window)
     rate = TINY_RATE * (TINY_WIDTH / max(width, TINY_WIDTH)) ** RATE_POWER
-    rate = LORA_RATE if workload.asked.get("tune") == "lora" else rate
+    tune, is_large = "full", width >= LARGE_WIDTH
+    if is_large:
+        parameters = width**2 * (12 * layers + 16 * json.loads(config)["decoder_layers"])
+        tune = tune_on_gpus(workload, parameters, is_new=False) if workload.gpus else "lora"
+    tune = workload.asked.get("tune", tune)
+    rate = LORA_RATE if tune == "lora" else rate
     return {
         "model": {
             "config": config,
+            "tune": tune,
             # Where time is short, more steps are worth more than the lower half of the encoder.
-            "frozen_layers": 0 if workload.gpus else layers // 2,
-            "gradient_checkpointing": width >= 1024,
+            # A large encoder hears well already, and its forward pass alone fills the time.
+            "frozen_layers": 0 if workload.gpus else layers if is_large else layers // 2,
+            "gradient_checkpointing": is_large and workload.gpus > 0,
         },
         "batch": {"seconds": 30 * windows},
         "optimizer": {"learning_rate": float(f"{rate:.2g}"), "weight_decay": 0.0},

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from earsmith.errors import require_extra
 from earsmith.features import whisper_mel
 from earsmith.features.augment import Augmentation
+from earsmith.models.pretrained.linear import use_fast_linears
 from earsmith.settings.recipe import Fraction, Probability
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Tokenizer
@@ -86,6 +87,7 @@ class Whisper(nn.Module):
         with torch.device("meta"):
             self.model: Any = WhisperModel(self.config)
         self.model.to_empty(device=torch.get_default_device())
+        use_fast_linears(self.model)
         filters = torch.from_numpy(whisper_mel.mel_filters(self.config.num_mel_bins))
         self.filters: Tensor
         self.register_buffer("filters", filters, persistent=False)
@@ -131,12 +133,21 @@ class Whisper(nn.Module):
 
     def encode(self, features: Tensor) -> Tensor:
         """(clips, bins, 3000) to (clips, 1500, width)."""
+        return self.from_frozen(self.frozen_outputs(features))
+
+    def frozen_outputs(self, features: Tensor) -> Tensor:
+        """The first part of `encode`. With `frozen_layers`, training does not change it."""
         encoder = self.model.encoder
         x = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(features))))
-        x = x.mT.contiguous() + encoder.embed_positions.weight
-        for layer in encoder.layers:
+        hidden: Tensor = x.mT.contiguous() + encoder.embed_positions.weight
+        for layer in encoder.layers[: self.options.frozen_layers]:
+            hidden = self._encoder_layer(layer, hidden)
+        return hidden
+
+    def from_frozen(self, x: Tensor) -> Tensor:
+        for layer in self.model.encoder.layers[self.options.frozen_layers :]:
             x = self._checkpointed(self._encoder_layer, layer, x)
-        result: Tensor = encoder.layer_norm(x)
+        result: Tensor = self.model.encoder.layer_norm(x)
         return result
 
     def audio_keys(self, encoded: Tensor) -> list[KeysValues]:

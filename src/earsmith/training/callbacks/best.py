@@ -70,13 +70,11 @@ class BestCheckpoints(TrainerCallback):
         if not source.exists():  # The user may delete `best/`. `model/` then still has its link.
             return
         if self._model.is_restricted:  # `best/` then holds only a part of the weights.
-            if best["step"]:
-                if self._written_steps != [best["step"]]:
-                    if not is_loaded:
-                        self._network.load_state_dict(read_tensors(source)[0])
-                    self._write_model([best["step"]], best["figures"])
-                return
-            source = self._run.base_file
+            if self._written_steps != [best["step"]]:
+                if not is_loaded:
+                    self._network.load_state_dict(read_tensors(source)[0])
+                self._write_model([best["step"]], best["figures"])
+            return
         self._run.model.mkdir(exist_ok=True)
         with replacing(self._run.model / WEIGHTS) as partial:
             try:

@@ -55,15 +55,11 @@ def main():
             f"For `{'`, `'.join(names)}`.".replace(
                 "`pretrained`", "a Hugging Face model of the wav2vec2 family"
             ),
-            [
-                row
-                for row in rows(options, "model.")
-                if row not in shared or PRETRAINED not in names
-            ],
+            rows(options, "model."),
         )
     section(
         "Options of Parakeet and w2v-BERT",
-        "See [fine-tuning](fine-tuning.md). The wav2vec2 family has these too.",
+        "See [fine-tuning](fine-tuning.md).",
         shared,
     )
     section("Options of Whisper", "See [Whisper](whisper.md).", rows(WhisperOptions, "model."))

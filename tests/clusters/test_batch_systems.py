@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+from safetensors.torch import load_file
+from small_encoders import small_parakeet
 from small_whisper import QUIET, small_whisper
 from support import EARSMITH, ROOT, SMALL, as_flags, run_cli, state_of, steps_of, wait_until
 
@@ -121,14 +123,17 @@ def test_a_user_without_root_trains_in_an_image_where_requeueing_is_forbidden(
         assert len(set((run / "job/ids").read_text().split())) > 1
 
 
-def test_whisper_on_two_slurm_nodes_ends_as_on_two_local_ranks(slurm, store, tmp_path):
-    small_whisper(base := tmp_path / "base")
-    flags = ["--model", base, "--max-steps", 5, *as_flags(QUIET)]
+@pytest.mark.parametrize(("build", "tune"), [(small_whisper, "full"), (small_parakeet, "head")])
+def test_tuning_on_two_slurm_nodes_ends_as_on_two_local_ranks(slurm, store, tmp_path, build, tune):
+    build(base := tmp_path / "base")
+    flags = ["--model", base, "--tune", tune, "--max-steps", 5, *as_flags(QUIET)]
     run_cli("train", store, "-o", tmp_path / "slurm", "--on", "slurm", *TWO_NODES, *flags)
     run_cli("wait", tmp_path / "slurm", timeout=300)
     run_cli("train", store, "-o", tmp_path / "local", "--procs", 2, *flags)
-    there, here = (tmp_path / name / "model/model.safetensors" for name in ("slurm", "local"))
-    assert there.read_bytes() == here.read_bytes()
+    runs = [tmp_path / "slurm", tmp_path / "local"]
+    there, here = (load_file(max((run / "checkpoints").iterdir())) for run in runs)
+    assert all(there[name].equal(here[name]) for name in here)
+    assert len({(run / "model/model.safetensors").read_bytes() for run in runs}) == 1
 
 
 def test_mpirun_across_nodes_ends_as_unbroken(slurm, mpirun, unbroken, tmp_path):

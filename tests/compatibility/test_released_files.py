@@ -159,6 +159,8 @@ def test_a_stopped_run_starts_a_new_one_from_its_weights(stopped, release, today
     for name, version in (("release", release), ("today", today)):
         version.train(stopped.store, tmp_path / name, settings=stopped.settings, **options)
     released, current = (without_timings(steps_of(tmp_path / n)[0]) for n in ("release", "today"))
+    # The release went on at the rate for random weights, which made models worse.
+    assert current.pop("learning_rate") <= released.pop("learning_rate")
     assert differences(released, current) == []
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from networks import tiny_pretrained
+from small_encoders import BUILDERS
 from support import SMALL, steps_of
 
 import earsmith
@@ -93,6 +94,23 @@ def test_a_loss_never_waits_for_the_device_and_reaches_every_weight(
     loss.objective.backward()
     assert (loss.per_example.shape, loss.weight) == ((2,), 2)
     assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
+
+
+@pytest.mark.parametrize("name", ["tdt", "ctc", "w2v-bert"])
+def test_the_newer_encoders_and_the_tdt_loss_never_wait_for_the_device(name, meta, tmp_path):
+    BUILDERS[name](tmp_path)
+    options = {"config": (tmp_path / "config.json").read_text(), "layerdrop": 0.0}
+    model = build_model(
+        "pretrained", options, family_of("pretrained", "transcription", options), LETTERS
+    )
+    model.to(meta)
+    lengths = [23_000, 9_000]
+    found = (
+        model.loss(batch_of(lengths)).per_example if name == "tdt" else logits_of(model, lengths)
+    )
+    found.sum().backward()
+    unreached = [name for name, weight in model.named_parameters() if weight.grad is None]
+    assert [name for name in unreached if "masked_spec_embed" not in name] == []
 
 
 def test_lengths_up_to_40_seconds_give_few_shapes_and_little_padding():

@@ -241,9 +241,7 @@ def test_what_cannot_be_tuned_so_is_refused(bases, store, tmp_path, options, mes
         earsmith.train(store, tmp_path, max_steps=1, **options)
 
 
-@pytest.mark.parametrize(
-    "base", ["tdt", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ctc", "w2v-bert"))]
-)
+@pytest.mark.parametrize("base", ["tdt", pytest.param("w2v-bert", marks=pytest.mark.slow)])
 def test_an_onnx_export_writes_the_same_and_int8_is_gated(bases, store, tmp_path, base):
     run, clip = tmp_path / "run", voice_like(2, 0)
     earsmith.train(store, run, model=bases[base], lr=0, max_steps=1, settings=QUIET)

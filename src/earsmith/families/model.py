@@ -39,7 +39,7 @@ class Batch:
     augmentation: Augmentation | None
     """None outside training."""
     frozen: Tensor | None = None
-    """With `--tune head`, in place of the audio: the `encoder`'s frozen outputs, end to end."""
+    """With `--tune head`, in place of the audio: the frozen layers' outputs, end to end."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ class SpeechModel(nn.Module, ABC):
 
     def rate_factor(self, name: str) -> float:
         """The share of the learning rate for this parameter of `saved_module`."""
-        return self.encoder.rate_factor(name) if self.encoder else 1.0
+        return self.layered_encoder.rate_factor(name) if self.layered_encoder else 1.0
 
     def at_step(self, step: int) -> None:
         """Called before each step, counted from 1: the place to set `requires_grad`."""
@@ -196,7 +196,7 @@ class SpeechModel(nn.Module, ABC):
         return bool(self._trained)
 
     @property
-    def encoder(self) -> PretrainedEncoder | None:
+    def layered_encoder(self) -> PretrainedEncoder | None:
         """The `saved_module`, if the outputs of its lower layers can be cached."""
         return self.saved_module if isinstance(self.saved_module, PretrainedEncoder) else None
 
@@ -227,7 +227,7 @@ class SpeechModel(nn.Module, ABC):
     def validate_frozen(
         self, recogniser: Recogniser, frozen: Tensor, samples: Tensor, targets: Sequence[str]
     ) -> list[DevResult]:
-        """As `validate`, from the frozen outputs of an `encoder`."""
+        """As `validate`, from the frozen outputs of a `layered_encoder`."""
         raise NotImplementedError
 
     def encode(self, target: str) -> list[int] | None:

@@ -54,8 +54,8 @@ def build_trainer(plan: RunPlan, job: Job, on_event: EventHandler | None) -> Tra
     stop_policy = StopPolicy(job, settings, _trained_count(model), takes_requests=takes_requests)
     precision = choose_precision(settings.execution, group.device, model.parameter_count)
     caches = None
-    if model.encoder and settings.model.tune == "head":
-        caches = open_caches(plan, model.encoder, PRECISIONS[precision], job.cleanup)
+    if model.layered_encoder and settings.model.tune == "head":
+        caches = open_caches(plan, model.layered_encoder, PRECISIONS[precision], job.cleanup)
     stepper = Stepper(model, plan, group, PRECISIONS[precision], caches.train if caches else None)
 
     restored = _load_weights(stepper, plan, group)
@@ -180,8 +180,11 @@ def _introduce_tuning(plan: RunPlan, model: SpeechModel, caches: FrozenCaches | 
     tune, rate = plan.settings.model.tune, plan.settings.optimizer.learning_rate
     trained = f", {_trained_count(model) / 1e6:.2f}M parameters" * model.is_restricted
     note(f"Tuning: {tune}{trained}, at a learning rate of {rate:g}")
-    if caches and model.encoder:
-        frozen, layers = model.encoder.options.frozen_layers, len(model.encoder.layers)
+    if caches and model.layered_encoder:
+        frozen, layers = (
+            model.layered_encoder.options.frozen_layers,
+            len(model.layered_encoder.layers),
+        )
         note(
             f"The lowest {frozen} of {layers} layers are frozen. The first epoch caches their "
             f"outputs ({size(caches.train.bytes + caches.dev.bytes)}), so later ones are faster."

@@ -74,8 +74,8 @@ def write_new_run(
     targets, language = recipe.workload.targets, data_settings.language or store.normaliser.language
     learnable = _learnable_clips(run, train, targets, model, recipe.settings)
     fits = learnable.fits
-    if model.encoder and recipe.settings.model.tune == "head":
-        fits = _within_budget(train, fits, model.encoder, recipe.settings, hardware)
+    if model.layered_encoder and recipe.settings.model.tune == "head":
+        fits = _within_budget(train, fits, model.layered_encoder, recipe.settings, hardware)
     tokenizer = model.settle_tokenizer(
         train.take(fits),
         targets.filter(fits),

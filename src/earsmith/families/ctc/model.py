@@ -80,8 +80,8 @@ class CtcModel(LogitsModel):
         return CtcRecogniser(info, TorchBackend(self.network))
 
     def exporter(self, format: str) -> Exporter:
-        if format == "transformers" and self.encoder:
+        if format == "transformers" and self.layered_encoder:
             from earsmith.families.ctc.transformers_export import write_transformers
 
-            return Exporter(partial(write_transformers, self.encoder, self.vocabulary))
+            return Exporter(partial(write_transformers, self.layered_encoder, self.vocabulary))
         return super().exporter(format)

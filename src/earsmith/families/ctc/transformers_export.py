@@ -40,15 +40,12 @@ def write_transformers(network: PretrainedEncoder, vocabulary: Vocabulary, folde
 def _write_lettered(network: PretrainedEncoder, vocabulary: Vocabulary, folder: Path) -> None:
     if vocabulary.kind != "characters":
         raise UserError("Transformers takes this model only with characters. Use --format onnx.")
-    ids: dict[str, int] = {}
-    for row, token in enumerate(vocabulary.tokens):
-        name = {"": "<pad>", " ": "|"}.get(token, token)
-        # A published head has control tokens, and may have a letter in both cases.
-        ids[f"<unused {row}>" if name in ids else name] = row
+    names = {"": "<pad>", " ": "|"}
+    ids = {names.get(token, token): row for row, token in enumerate(vocabulary.tokens)}
     (folder / "vocab.json").write_text(json.dumps(ids | {"<unk>": len(ids)}))
     config = network.model.config
     with using_transformers(str(folder)):
-        config.update({"bos_token_id": None, "eos_token_id": None, "vocab_size": len(vocabulary)})
+        config.update({"bos_token_id": None, "eos_token_id": None})
         network.model.save_pretrained(folder)
         tokenizer = transformers.Wav2Vec2CTCTokenizer(
             folder / "vocab.json",

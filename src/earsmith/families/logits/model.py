@@ -62,9 +62,14 @@ class LogitsModel(SpeechModel):
         return {}
 
     def loss(self, batch: Batch) -> Loss:
-        if self.encoder and batch.frozen is not None:
+        if self.layered_encoder and batch.frozen is not None:
             outputs = [
-                (1.0, self.encoder.from_frozen(batch.frozen, batch.samples, batch.augmentation))
+                (
+                    1.0,
+                    self.layered_encoder.from_frozen(
+                        batch.frozen, batch.samples, batch.augmentation
+                    ),
+                )
             ]
         elif batch.augmentation:
             outputs = self.network.weighted_logits(batch.audio, batch.samples, batch.augmentation)
@@ -90,8 +95,8 @@ class LogitsModel(SpeechModel):
     def validate_frozen(
         self, recogniser: Recogniser, frozen: Tensor, samples: Tensor, targets: Sequence[str]
     ) -> list[DevResult]:
-        assert isinstance(recogniser, LogitsRecogniser) and self.encoder
-        scores = self.encoder.from_frozen(frozen, samples, None).log_softmax(2)
+        assert isinstance(recogniser, LogitsRecogniser) and self.layered_encoder
+        scores = self.layered_encoder.from_frozen(frozen, samples, None).log_softmax(2)
         return self._results(recogniser, unpadded(scores, self.network.frames(samples)), targets)
 
     def _results(

@@ -25,6 +25,11 @@ class OnnxBackend:
     def run_padded(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
         samples = np.array(list(map(len, clips)))
         audio = np.stack([np.pad(clip, (0, samples.max() - len(clip))) for clip in clips])
+        return self.run(audio, samples)
+
+    def run(
+        self, audio: NDArray[np.float32], samples: NDArray[np.int64]
+    ) -> list[NDArray[np.float32]]:
         scores, frames = self._session.run(None, {"audio": audio, "samples": samples})
         return [clip[:count] for clip, count in zip(scores, frames, strict=True)]
 

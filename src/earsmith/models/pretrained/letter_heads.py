@@ -40,6 +40,11 @@ def read_letters(name: str, adapter: str | None = None) -> Vocabulary | None:
     return Vocabulary("characters", ("", *tokens))
 
 
+def distinct(letters: Vocabulary | None) -> Vocabulary | None:
+    """What fine-tuning keeps: each letter once, and no control token but the blank."""
+    return letters and Vocabulary(letters.kind, tuple(dict.fromkeys(letters.tokens)))
+
+
 def read_lettered_weights(name: str, adapter: str | None = None) -> dict[str, Tensor]:
     """With the head's rows in the order of `read_letters`, if there is a head."""
     config = read_config(name)

@@ -8,20 +8,25 @@ from earsmith.console import note
 from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.pretrained import encoder_recipe as recipe
 from earsmith.models.pretrained.checkpoint import read_config
-from earsmith.models.pretrained.letter_heads import HEAD, read_lettered_weights, read_letters
+from earsmith.models.pretrained.letter_heads import (
+    HEAD,
+    distinct,
+    read_lettered_weights,
+    read_letters,
+)
 from earsmith.models.pretrained.w2v_bert_network import W2vBert, W2vBertOptions
 from earsmith.settings.loading import Tables, merged
 from earsmith.text.vocabulary import Tokenizer
 
 
 def _tokenizer(name: str, options: W2vBertOptions) -> Tokenizer | None:
-    return None if options.new_head else read_letters(name)
+    return None if options.new_head else distinct(read_letters(name))
 
 
 def _initialise(network: nn.Module, name: str, tokenizer: Tokenizer) -> None:
     note(f"Loading {name}")
-    assert isinstance(network, W2vBert) and isinstance(network.options, W2vBertOptions)
-    published = _tokenizer(name, network.options)
+    assert isinstance(network, W2vBert)
+    published = None if network.options.new_head else read_letters(name)
     recipe.start_from(network, name, read_lettered_weights(name), HEAD, published, tokenizer)
 
 

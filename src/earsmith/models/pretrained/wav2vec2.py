@@ -14,6 +14,7 @@ from earsmith.models.pretrained.letter_heads import (
     HEAD,
     adapters_for,
     adapters_of,
+    distinct,
     read_adapter,
     read_lettered_weights,
     read_letters,
@@ -60,14 +61,15 @@ def switch_language(network: Wav2Vec2, language: str) -> Vocabulary:
 
 
 def _tokenizer(name: str, options: Wav2Vec2Options) -> Tokenizer | None:
-    return None if options.new_head else read_letters(name, options.adapter)
+    return None if options.new_head else distinct(read_letters(name, options.adapter))
 
 
 def _initialise(network: nn.Module, name: str, tokenizer: Tokenizer) -> None:
     assert isinstance(network, Wav2Vec2)
     adapter = network.options.adapter
     note(f"Loading {name}" + (f", with its adapter {adapter}" if adapter else ""))
-    weights, published = read_lettered_weights(name, adapter), _tokenizer(name, network.options)
+    weights = read_lettered_weights(name, adapter)
+    published = None if network.options.new_head else read_letters(name, adapter)
     recipe.start_from(network, name, weights, HEAD, published, tokenizer)
 
 

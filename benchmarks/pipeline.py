@@ -9,6 +9,7 @@ clip by clip and in batches of similar length, and the faster counts. For w2v-BE
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import torch
@@ -56,6 +57,7 @@ def theirs(name, clips):
 
 def main(corpus, *names):
     transformers.logging.set_verbosity_error()
+    warnings.filterwarnings("ignore", module="transformers")
     WORK.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
         earsmith.prepare(corpus, store := Path(scratch, "store"))

@@ -23,6 +23,7 @@ from earsmith.families.logits.onnx_backend import OnnxBackend
 from earsmith.families.logits.parity import check_parity
 from earsmith.features.masks import valid_mask
 from earsmith.models.network import Network
+from earsmith.models.pretrained.linear import Pointwise
 from earsmith.runs.model import GRAPH
 
 OPSET = 20
@@ -62,6 +63,8 @@ def write_network_graph(network: Network, folder: Path, *, gives_logits: bool = 
     for module in list(network.modules()):
         for name in list(getattr(module, "parametrizations", ())):
             parametrize.remove_parametrizations(module, name)
+        if isinstance(module, Pointwise):  # int8 takes only a weight that is a matrix already.
+            module.weight = nn.Parameter(module.weight.flatten(1))
     samples, free = torch.tensor([SAMPLE_RATE, SAMPLE_RATE // 2]), torch.export.Dim.DYNAMIC
     program = trace_graph(
         _Exported(network, gives_logits),

@@ -43,8 +43,8 @@ def choose(store, monkeypatch):
     [
         (request_for("de"), 16e9, {"name": TDT}),
         (request_for("de"), 5e9, {"name": "openai/whisper-base"}),
-        (request_for("fa", 1_800), 16e9, {"name": TURBO}),
-        (request_for("fa", 1_800), 8e9, {"name": "openai/whisper-small"}),
+        (request_for("fa"), 16e9, {"name": TURBO}),
+        (request_for("fa", 1_800), 16e9, {"name": "openai/whisper-small"}),
         (request_for("fa", 120), 16e9, {"name": "openai/whisper-tiny"}),
         (request_for("fa", tune="head"), 16e9, {"name": W2V_BERT}),
         (request_for("rw", 1_800), 16e9, {"name": W2V_BERT}),

@@ -51,7 +51,7 @@ def assert_equal(ours, theirs):
         *(("tdt", tune) for tune in ("full", "lora", "head")),
         ("ctc", "lora"),
         ("w2v-bert", "head"),
-        ("mms", "adapters"),
+        *(("mms", tune) for tune in ("adapters", "lora", "head")),
     ],
 )
 def test_a_tuned_model_learns_and_its_export_writes_the_same_in_transformers(
@@ -107,6 +107,8 @@ def test_lora_is_merged_into_whisper_too(store, tmp_path):
     name = "model.decoder.layers.0.fc1"
     update = 2 * trained[f"{name}.lora_B.default.weight"] @ trained[f"{name}.lora_A.default.weight"]
     assert update.any()
+    files = earsmith.publish(run, tmp_path / "out", checkpoint=True, dry_run=True)["files"]
+    assert "base.safetensors" in files
     torch.testing.assert_close(weights_of(run)[f"{name}.weight"], frozen[f"{name}.weight"] + update)
 
 

@@ -91,6 +91,8 @@ def _gather(
         if not run or not (last := max(run.checkpoints.glob("step-*"), default=None)):
             raise UserError(f"{folder} has no run with a checkpoint. Leave out --checkpoint.")
         files[f"checkpoints/{last.name}"] = last
+        if run.base_file.exists():
+            files[run.base_file.name] = run.base_file
     shutil.copyfile(folder / HEADER, scratch / HEADER)
     lm_by_digest: dict[str | None, Path | None] = {None: None}
     shipped_lm = None

@@ -74,10 +74,10 @@ def models_to_fetch(language: str) -> list[str]:
     """For a job whose hardware is not known yet. Without a network, it takes what is cached."""
     if not is_reachable(PARAKEET_TDT.name):
         return []
-    likely = [PARAKEET_TDT, WHISPERS[0], W2V_BERT]
-    if language == UNKNOWN:
-        return [one.name for one in likely]
-    return [next((one for one in likely if base_of(language) in one.languages), W2V_BERT).name]
+    kinds = [(PARAKEET_TDT,), WHISPERS[:2], (W2V_BERT,)]
+    if language != UNKNOWN:
+        kinds = [next((k for k in kinds if base_of(language) in k[0].languages), kinds[-1])]
+    return [one.name for kind in kinds for one in kind]
 
 
 def _usable(request: TrainRequest, hardware: Hardware) -> tuple[list[Candidate], list[str]]:

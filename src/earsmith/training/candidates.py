@@ -52,7 +52,8 @@ W2V_BERT = Candidate(
     memory_gigabytes=8,
     least_flops=5e13,  # Ten minutes of audio then go through its frozen layers in time.
 )
-# Each needs time for some fifty windows, and the smaller ones, which know less, for more.
+# Each needs time for some fifty windows. The largest is given a thousand, since its evaluations
+# are slow, and two hundred teach it little.
 WHISPERS = tuple(
     Candidate(
         name=f"openai/whisper-{size}",
@@ -64,7 +65,7 @@ WHISPERS = tuple(
         trial_clips=4,
     )
     for size, gigabytes, licence, memory, flops in (
-        ("large-v3-turbo", 1.6, "MIT", 12, 1.2e14),
+        ("large-v3-turbo", 1.6, "MIT", 16, 5e15),
         ("small", 0.97, "Apache 2.0", 7, 6e13),
         ("base", 0.29, "Apache 2.0", 4, 4e13),
         ("tiny", 0.15, "Apache 2.0", 0, 0),

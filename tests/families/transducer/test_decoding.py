@@ -8,6 +8,7 @@ from earsmith.families.family import family_named
 from earsmith.families.recogniser import ModelInfo
 from earsmith.families.transducer.recogniser import TransducerRecogniser
 from earsmith.families.transducer.search import MOST_TOKENS_PER_FRAME, Step, greedy_search
+from earsmith.store.reader import Store
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import BYTE_PAIRS, Vocabulary
 
@@ -62,6 +63,13 @@ def test_a_word_lasts_for_its_durations_and_is_as_sure_as_its_weakest_token():
         {"word": "you.", "start": 0.8, "end": 0.88, "confidence": 0.8},
     ]
     assert result["confidence"] == 0.65
+
+
+def test_digits_are_scored_as_the_words_of_the_corpus_language(store):
+    clips, digits = Store(store).split("dev"), Vocabulary(BYTE_PAIRS, ("", "2"))
+    info = ModelInfo(family_named("transducer"), digits, Normaliser(), FRAME, 15.0)
+    told = TransducerRecogniser(info, Scripted()).for_clips(clips)
+    assert told.score(clips, ["take two"], ["Take 2."]).error == 0
 
 
 def test_a_model_that_never_moves_on_is_moved_on():

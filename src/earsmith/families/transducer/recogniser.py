@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Self
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from earsmith.decoding.greedy import TimedWord, timed_words
 from earsmith.families.recogniser import Audio, Hypothesis, ModelInfo, Recogniser
 from earsmith.families.timed_words import CountedBlocks, hypothesis_of, placed
 from earsmith.families.transducer.search import Backend, Floats, greedy_search
+from earsmith.store.reader import Clips
+from earsmith.text.languages import UNKNOWN
 
 # This many chunks of a long recording are decoded at once.
 BATCH_CHUNKS = 8
@@ -21,6 +24,15 @@ class TransducerRecogniser(Recogniser):
     def __init__(self, info: ModelInfo, backend: Backend) -> None:
         super().__init__(info)
         self.backend = backend
+
+    def in_language(self, language: str) -> Self:
+        """It hears the language for itself. This only says how its digits are scored."""
+        return self._with_normaliser_for(language)
+
+    def for_clips(self, clips: Clips) -> Self:
+        if self.info.normaliser.language != UNKNOWN:
+            return self
+        return self.in_language(clips.store.normaliser.language)
 
     def recognise_short(self, clips: Sequence[Audio]) -> list[Hypothesis]:
         return self.decode(self.backend.encode(clips), list(map(len, clips)))

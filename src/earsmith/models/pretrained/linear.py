@@ -41,8 +41,8 @@ class Pointwise(_Projection, nn.Conv1d):
 
 
 def use_fast_linears(model: nn.Module) -> None:
-    for module in model.modules():
+    for name, module in model.named_modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear
-        elif isinstance(module, nn.Conv1d) and module.kernel_size == (1,) and module.groups == 1:
+        elif name.rpartition(".")[2].startswith(("pointwise_conv", "ctc_head")):
             module.__class__ = Pointwise

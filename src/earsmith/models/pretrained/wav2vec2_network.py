@@ -14,6 +14,7 @@ from earsmith.models.packing import Packing
 from earsmith.models.pretrained import wav2vec2_forward
 from earsmith.models.pretrained.checkpoint import build_config
 from earsmith.models.pretrained.encoder import EncoderOptions, PretrainedEncoder
+from earsmith.models.pretrained.linear import use_fast_linears
 from earsmith.text.vocabulary import Tokenizer
 
 
@@ -53,6 +54,7 @@ class Wav2Vec2(PretrainedEncoder):
             for name, child in module.named_children():
                 if isinstance(child, nn.Dropout):
                     setattr(module, name, Dropout(child.p))
+        use_fast_linears(self.model)
         self.frame_samples, self.least_samples = 1, 1
         for kernel, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
             self.least_samples += (kernel - 1) * self.frame_samples

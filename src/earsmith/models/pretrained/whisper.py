@@ -66,8 +66,7 @@ def _defaults(workload: Workload) -> Tables:
             "config": config,
             "tune": tune,
             # Where time is short, more steps are worth more than the lower half of the encoder.
-            # A large encoder hears well already, and its forward pass alone fills the time.
-            "frozen_layers": 0 if workload.gpus else layers if is_large else layers // 2,
+            "frozen_layers": 0 if workload.gpus else layers // 2,
             "gradient_checkpointing": is_large and workload.gpus > 0,
         },
         "batch": {"seconds": 30 * windows},

@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 import signal
+import string
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from small_encoders import BUILDERS
+from small_encoders import BUILDERS, small_w2v_bert
 from small_whisper import small_whisper
 from support import SMALL, PauseAt, as_flags, metrics_of, run_cli, start_cli, steps_of, wait_until
 
@@ -246,7 +247,9 @@ def test_what_cannot_be_tuned_so_is_refused(bases, store, tmp_path, options, mes
 @pytest.mark.parametrize("base", ["tdt", pytest.param("w2v-bert", marks=pytest.mark.slow)])
 def test_an_onnx_export_writes_the_same_and_int8_is_gated(bases, store, tmp_path, base):
     run, clip = tmp_path / "run", voice_like(2, 0)
-    earsmith.train(store, run, model=bases[base], lr=0, max_steps=1, settings=QUIET)
+    small_w2v_bert(lettered := tmp_path / "lettered", string.ascii_lowercase)
+    model = bases[base] if base == "tdt" else str(lettered)
+    earsmith.train(store, run, model=model, lr=0, max_steps=1, settings=QUIET)
     earsmith.export(run, tmp_path / "onnx")
     expected = earsmith.load(run).transcribe(clip)["text"]
     assert earsmith.load(tmp_path / "onnx").transcribe(clip)["text"] == expected != ""

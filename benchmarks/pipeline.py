@@ -30,8 +30,10 @@ def timed(transcribe, clips):
     return texts, time.perf_counter() - started
 
 
-def ours(name, clips, batches):
+def ours(name, clips, samples):
+    """In the batches of `earsmith evaluate`."""
     recogniser = earsmith.load(name, device="cpu")
+    batches = batches_by_length(samples, BATCH_SECONDS, packed=recogniser.packs_batches)
 
     def transcribe(given):
         groups = [[given[at] for at in batch if at < len(given)] for batch in batches]
@@ -66,7 +68,7 @@ def main(corpus, *names):
         held = held.take((-held.samples).argsort(kind="stable"))
         clips, rows = list(map(held.audio, range(len(held)))), []
     for name in names:
-        our_texts, our_seconds = ours(name, clips, batches_by_length(held.samples, BATCH_SECONDS))
+        our_texts, our_seconds = ours(name, clips, held.samples)
         their_texts, their_seconds = theirs(name, clips)
         differing = [
             pair for pair in zip(our_texts, their_texts, strict=True) if len(set(pair)) > 1

@@ -109,6 +109,18 @@ def amd_cpu(monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.mark.parametrize("has_avx512", [False, True])
+@pytest.mark.parametrize("rows", [(1,), (5,), (100,), (3, 4)])
+def test_a_product_with_large_weights_for_amd_equals_a_linear_layer(monkeypatch, has_avx512, rows):
+    monkeypatch.setattr(matmul, "_cpu_info", lambda: "AuthenticAMD")
+    monkeypatch.setattr(matmul, "_prefers_onednn", lambda: has_avx512)
+    torch.manual_seed(0)
+    x, weight = torch.randn(*rows, 24), torch.randn(40, 24)
+    for bias in (None, torch.randn(40)):
+        expected = torch.nn.functional.linear(x, weight, bias)
+        torch.testing.assert_close(matmul.weights_product(x, weight, bias), expected)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.3)])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (16, 7, 3), (400, 120, 96), (5, 24, 300)])
 def test_products_for_amd_equal_plain_ones_in_every_layout(amd_cpu, shape, dtype, tolerance):

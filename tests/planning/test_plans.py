@@ -46,6 +46,16 @@ def test_each_clip_is_seen_once_on_any_ranks_and_within_the_budgets(
     assert sorted(seen) == list(range(len(samples)))
 
 
+def test_a_model_that_skips_padding_gets_fuller_batches_within_the_same_bound():
+    samples = np.array([12, 10, 8, 7, 6, 5, 4, 1, 1]) * 16_000
+
+    def sizes(**how):
+        return [len(samples[cut]) for cut in micro_batches(samples, 60, **how)]
+
+    assert sizes() == [2, 3, 2, 2]
+    assert sizes(packed=True) == [5, 3, 1]
+
+
 def test_a_plan_follows_from_the_seed_and_the_epoch():
     samples = np.random.default_rng(0).integers(16_000, 160_000, 500)
 

@@ -20,10 +20,13 @@ NumberedBatch = tuple[list[int], list[Audio]]
 """The numbers of a batch's clips, and their audio."""
 
 
-def batches_by_length(samples: NDArray[np.int64], batch_seconds: float) -> list[list[int]]:
+def batches_by_length(
+    samples: NDArray[np.int64], batch_seconds: float, *, packed: bool = False
+) -> list[list[int]]:
     """Clips of similar length together, longest first."""
     order = np.argsort(-samples, kind="stable")
-    return [order[part].tolist() for part in micro_batches(samples[order], batch_seconds)]
+    parts = micro_batches(samples[order], batch_seconds, packed=packed)
+    return [order[part].tolist() for part in parts]
 
 
 def read_batches(clips: Clips, batches: Sequence[list[int]]) -> Iterator[NumberedBatch]:
@@ -41,12 +44,15 @@ def map_clips(
     clips: Clips,
     batch_seconds: float = BATCH_SECONDS,
     title: str = "Scoring",
+    *,
+    packed: bool = False,
 ) -> list[Result]:
     """One result per clip, in the clips' order.
 
     `work` gets the stream of batches, so it may read ahead. It yields in the order that it reads.
     """
-    batches, results = batches_by_length(clips.samples, batch_seconds), dict[int, Result]()
+    batches = batches_by_length(clips.samples, batch_seconds, packed=packed)
+    results = dict[int, Result]()
     with ProgressBar(title, len(clips)) as bar:
         for row, result in zip(chain(*batches), work(read_batches(clips, batches)), strict=True):
             results[row] = result

@@ -94,8 +94,8 @@ class Recogniser(ABC):
     """What `earsmith.load` returns. Of its members, only `transcribe` is public."""
 
     whole_samples = WHOLE_SAMPLES
-    gains_from_batches = False
-    """Whether several short files are much faster together than one by one."""
+    packs_batches = False
+    """Whether its linear layers skip padding, so that clips of unlike lengths gain by a batch."""
 
     def __init__(self, info: ModelInfo) -> None:
         self.info = info

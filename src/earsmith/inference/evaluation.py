@@ -86,7 +86,10 @@ def score_clips(
     recogniser: Recogniser, clips: Clips, batch_seconds: float = BATCH_SECONDS
 ) -> Metric:
     hypotheses = map_clips(
-        lambda batches: recogniser.texts(audio for _, audio in batches), clips, batch_seconds
+        lambda batches: recogniser.texts(audio for _, audio in batches),
+        clips,
+        batch_seconds,
+        packed=recogniser.packs_batches,
     )
     return recogniser.score(clips, recogniser.references(clips), hypotheses)
 
@@ -105,9 +108,10 @@ def find_suspects(
             for rows, audio in batches:
                 yield from recogniser.disagreements(audio, [references[row] for row in rows])
 
+        found = map_clips(disagreements, clips, packed=recogniser.packs_batches)
         suspects = [
             Suspect(path=clips.name(row), score=round(score, 4), said=references[row], heard=text)
-            for row, (text, score) in enumerate(map_clips(disagreements, clips))
+            for row, (text, score) in enumerate(found)
         ]
     suspects.sort(key=lambda suspect: (-suspect["score"], suspect["path"]))
     count = limit.amount * (len(suspects) if limit.unit == "fraction" else 1)

@@ -78,7 +78,7 @@ def _results(recogniser: Recogniser, paths: list[str]) -> Iterator[FileTranscrip
         batch.clear()
 
     for path in paths:
-        is_batched = recogniser.gains_from_batches and len(paths) > 1
+        is_batched = recogniser.packs_batches and len(paths) > 1
         if is_batched and (audio := _short_audio(path, recogniser.whole_samples)) is not None:
             longest = max([len(audio), *(len(other) for _, other in batch)])
             if longest * (len(batch) + 1) > BATCH_PADDED_SAMPLES:

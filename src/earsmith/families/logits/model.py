@@ -40,7 +40,7 @@ class TorchBackend:
         return unpadded(scores, self.network.frames(samples))
 
     @property
-    def gains_from_batches(self) -> bool:
+    def packs_batches(self) -> bool:
         return isinstance(self.network, PretrainedEncoder)
 
 

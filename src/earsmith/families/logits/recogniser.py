@@ -22,7 +22,7 @@ class LogitsRecogniser(Recogniser):
     def __init__(self, info: ModelInfo, backend: Backend) -> None:
         super().__init__(info)
         self.backend = backend
-        self.gains_from_batches = getattr(backend, "gains_from_batches", False)
+        self.packs_batches = getattr(backend, "packs_batches", False)
 
     @abstractmethod
     def decode(self, scores: Scores, samples: int) -> Hypothesis:

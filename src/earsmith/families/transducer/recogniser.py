@@ -19,11 +19,10 @@ BATCH_CHUNKS = 8
 
 
 class TransducerRecogniser(Recogniser):
-    gains_from_batches = True
-
     def __init__(self, info: ModelInfo, backend: Backend) -> None:
         super().__init__(info)
         self.backend = backend
+        self.packs_batches = getattr(backend, "packs_batches", False)
 
     def in_language(self, language: str) -> Self:
         """It hears the language for itself. This only says how its digits are scored."""

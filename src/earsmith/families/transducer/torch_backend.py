@@ -32,6 +32,8 @@ class DecoderStep(nn.Module):
 
 
 class TorchBackend:
+    packs_batches = True
+
     def __init__(self, network: ParakeetTdt) -> None:
         self._network, self._step = network, DecoderStep(network)
         lstm = network.model.decoder.lstm

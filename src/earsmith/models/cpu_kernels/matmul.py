@@ -13,6 +13,8 @@ from torch.nn import functional
 
 # With fewer rows, a product is bound by reading its weights, in any library.
 ONEDNN_ROWS = 8
+# Up to this many rows, MKL on AMD is two or three times as fast with the weights on the left.
+FEW_ROWS = 32
 
 
 @cache
@@ -65,4 +67,7 @@ def weights_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`functional.linear` in fp32, for weights so large that a convolution's repacking is slow."""
     if _prefers_onednn() and x.numel() >= ONEDNN_ROWS * x.shape[-1]:
         return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
+    if x.dim() == 2 and len(x) <= FEW_ROWS and "AuthenticAMD" in _cpu_info():
+        found = (weight @ x.T).T.contiguous()
+        return found if bias is None else found + bias
     return functional.linear(x, weight, bias)

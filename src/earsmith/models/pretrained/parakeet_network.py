@@ -20,7 +20,7 @@ from earsmith.models.pretrained.encoder import (
     by_head,
     depthwise,
 )
-from earsmith.models.pretrained.linear import use_fast_linears
+from earsmith.models.pretrained.linear import linear, use_fast_linears
 from earsmith.models.pretrained.narrow_layers import InnerParts, narrow
 from earsmith.text.vocabulary import BLANK, Tokenizer
 
@@ -202,8 +202,7 @@ class ParakeetTdt(Parakeet):
         decoder, states = self.model.decoder, []
         x = decoder.embedding(tokens)
         for layer, (inward, recurrent, *biases) in enumerate(decoder.lstm.all_weights):
-            gates = functional.linear(x, inward, biases[0])
-            gates = gates + functional.linear(state[:, layer, 0], recurrent, biases[1])
+            gates = linear(x, inward, biases[0]) + linear(state[:, layer, 0], recurrent, biases[1])
             entry, forget, candidate, output = gates.chunk(4, 1)
             cell = forget.sigmoid() * state[:, layer, 1] + entry.sigmoid() * candidate.tanh()
             x = output.sigmoid() * cell.tanh()

@@ -131,7 +131,7 @@ class Evaluator(TrainerCallback):
         if not self.model.window:
             # Without gradients, twice training's micro-batch fits.
             seconds = min(2 * self.micro_batch_seconds(), MOST_BATCH_SECONDS)
-            return batches_by_length(samples, seconds)
+            return batches_by_length(samples, seconds, packed=self.recogniser.packs_batches)
         # Each clip is a window, and the model bounds the memory itself.
         most = MOST_BATCH_WINDOWS
         if self.model.device.type == "cpu":

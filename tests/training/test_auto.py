@@ -69,6 +69,20 @@ def test_without_a_language_candidates_are_tried_until_one_knows_it(
 
 
 @pytest.mark.parametrize(
+    ("errors", "counts"), [([0.2], [2]), ([0.35, 0.2], [2, 8]), ([0.35, 0.5], [2, 8]), ([0.8], [2])]
+)
+def test_a_narrow_miss_is_decided_on_more_clips(store, tmp_path, monkeypatch, errors, counts):
+    small_parakeet(tmp_path)
+    scored = []
+    monkeypatch.setattr(
+        auto, "_cer", lambda _, clips: scored.append(len(clips)) or errors[len(scored) - 1]
+    )
+    candidate = replace(auto.PARAKEET_TDT, name=str(tmp_path), trial_clips=2)
+    assert auto._try(candidate, Store(store).split("train"), LAPTOP)[0] == errors[-1]
+    assert scored == counts
+
+
+@pytest.mark.parametrize(
     ("build", "gpus", "memory", "scale", "tune"),
     [
         (small_parakeet, 0, math.inf, 1, "lora"),

@@ -8,7 +8,7 @@ from earsmith.console import duration, note, size
 from earsmith.errors import UserError, require_extra
 from earsmith.families.building import load_published_model
 from earsmith.families.family import default_family
-from earsmith.families.recogniser import ModelInfo
+from earsmith.families.recogniser import ModelInfo, Recogniser
 from earsmith.hub import is_cached, is_reachable
 from earsmith.inference.evaluation import score_clips
 from earsmith.launch.request import TrainRequest
@@ -30,6 +30,8 @@ from earsmith.training.hardware import Hardware
 
 # With a lower CER than this as published, a model knows the language.
 KNOWN_CER = 0.3
+# A few hard clips can lift a known language's CER up to this, so more clips then decide.
+DOUBTFUL_CER, MORE_CLIPS = 0.45, 4
 TRIAL_CLIP_SECONDS = 10
 
 
@@ -114,8 +116,7 @@ def _worth_trying(usable: list[Candidate], train: Clips) -> Iterator[Candidate]:
 
 def _try(candidate: Candidate, dev: Clips, hardware: Hardware) -> tuple[float, float]:
     """Its CER as published, and the seconds that this took beside the download."""
-    clips = dev.sampled(candidate.trial_clips * TRIAL_CLIP_SECONDS)
-    clips = clips.take(spread_rows(len(clips), candidate.trial_clips))
+    clips, more = (_trial_clips(dev, candidate.trial_clips * n) for n in (1, MORE_CLIPS))
     note(
         f"The corpus names no language, so {candidate.name} ({size(candidate.gigabytes * 1e9)}) "
         f"is tried on {len(clips)} clips. --language would spare this."
@@ -123,7 +124,19 @@ def _try(candidate: Candidate, dev: Clips, hardware: Hardware) -> tuple[float, f
     model, header = load_published_model(candidate.name)
     started = time.monotonic()
     recogniser = model.to(hardware.device).eval().recogniser(ModelInfo.of(model.family, header))
+    cer = _cer(recogniser, clips)
+    if KNOWN_CER <= cer < DOUBTFUL_CER and len(more) > len(clips):
+        cer = _cer(recogniser, more)
+    return cer, time.monotonic() - started
+
+
+def _trial_clips(dev: Clips, count: int) -> Clips:
+    clips = dev.sampled(count * TRIAL_CLIP_SECONDS)
+    return clips.take(spread_rows(len(clips), count))
+
+
+def _cer(recogniser: Recogniser, clips: Clips) -> float:
     metric = score_clips(recogniser, clips)
     cer = metric.rates(metric.total)["cer"]
-    note(f"Its CER is {cer:.0%}.")
-    return cer, time.monotonic() - started
+    note(f"Its CER is {cer:.0%} on {len(clips)} clips.")
+    return cer

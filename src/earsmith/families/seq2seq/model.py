@@ -39,6 +39,7 @@ from earsmith.text.vocabulary import Tokenizer, text_chunks
 from earsmith.text.whisper_tokenizer import START, WhisperTokenizer
 
 _USUAL_TOKENS = 150
+_CPU_TOKEN_UNIT = 32
 
 
 class WhisperModel(SpeechModel):
@@ -89,7 +90,7 @@ class WhisperModel(SpeechModel):
         """
         device, start = self.device, self.whisper_tokenizer.ids[START]
         longest = max(map(len, sequences))
-        length = min(bounded(longest - 1, device), self.network.config.max_target_positions)
+        length = min(_padded_tokens(longest - 1, device), self.network.config.max_target_positions)
         tokens = np.zeros((len(sequences), length + 1), np.int64)
         is_scored = np.zeros((len(sequences), length), bool)
         for row, sequence in enumerate(sequences):
@@ -99,13 +100,15 @@ class WhisperModel(SpeechModel):
         def on_device(values: NDArray[np.int64]) -> Tensor:
             return torch.from_numpy(values).to(device, non_blocking=True)
 
-        places = on_device(np.flatnonzero(is_scored))
+        count = int(is_scored.sum())
+        spare = 0, _padded_tokens(count, device) - count
+        places = on_device(np.pad(np.flatnonzero(is_scored), spare))
         decoded = self.network.decode(on_device(tokens[:, :-1]), DecoderState(encoded))
         logits = self.network.logits(decoded.flatten(0, 1).index_select(0, places))
-        labels = on_device(tokens[:, 1:][is_scored])
-        losses = functional.cross_entropy(logits.float(), labels, reduction="none")
-        by_place = losses.new_zeros(is_scored.size).index_copy(0, places, losses)
-        return Loss(by_place.view(is_scored.shape).sum(1), weight=len(labels))
+        labels = on_device(np.pad(tokens[:, 1:][is_scored], spare))
+        losses = functional.cross_entropy(logits.float(), labels, reduction="none")[:count]
+        by_place = losses.new_zeros(is_scored.size).index_copy(0, places[:count], losses)
+        return Loss(by_place.view(is_scored.shape).sum(1), weight=count)
 
     def can_learn(self, samples: NDArray[np.int64], targets: pa.ChunkedArray) -> Learnable:
         encode_all = self.whisper_tokenizer.encode_all
@@ -183,3 +186,10 @@ class WhisperModel(SpeechModel):
             f"Whisper has no {format} export. Add --format ctranslate2, which runs without "
             "PyTorch, or --format transformers."
         )
+
+
+def _padded_tokens(count: int, device: torch.device) -> int:
+    """In bf16 a CPU too keeps kernels for each shape. Hundreds of shapes would double the heap."""
+    if device.type == "cpu" and torch.is_autocast_enabled("cpu"):
+        return count + -count % _CPU_TOKEN_UNIT
+    return bounded(count, device)

@@ -32,7 +32,7 @@ PARAKEET_TDT = Candidate(
     name="nvidia/parakeet-tdt-0.6b-v3",
     gigabytes=2.5,
     licence="CC BY 4.0",
-    memory_gigabytes=10,
+    memory_gigabytes=12,
     languages=frozenset(_PARAKEET.split()),
     trial_clips=12,
 )
@@ -40,7 +40,7 @@ PARAKEET_CTC = Candidate(
     name="nvidia/parakeet-ctc-0.6b",
     gigabytes=2.4,
     licence="CC BY 4.0",
-    memory_gigabytes=10,
+    memory_gigabytes=12,
     languages=frozenset({"en"}),
     trial_clips=12,
 )
@@ -66,7 +66,7 @@ WHISPERS = tuple(
     )
     for size, gigabytes, licence, memory, flops in (
         ("large-v3-turbo", 1.6, "MIT", 16, 5e15),
-        ("small", 0.97, "Apache 2.0", 7, 6e13),
+        ("small", 0.97, "Apache 2.0", 8, 6e13),
         ("base", 0.29, "Apache 2.0", 4, 4e13),
         ("tiny", 0.15, "Apache 2.0", 0, 0),
     )

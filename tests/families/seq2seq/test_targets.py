@@ -105,6 +105,16 @@ def test_bf16_gives_the_gradient_of_fp32(model, tokenizer):
     assert 0 < (gradients[1] - gradients[0]).norm() < 0.05 * gradients[0].norm()
 
 
+def test_bf16_on_a_cpu_sees_few_shapes(model, tokenizer, monkeypatch):
+    logits, rows = model.network.logits, set()
+    monkeypatch.setattr(model.network, "logits", lambda x: rows.add(len(x)) or logits(x))
+    for count in (1, 20, 35, 50):
+        ids = [*tokenizer.prompt("en"), *range(5, 5 + count), tokenizer.end]
+        with torch.autocast("cpu"):
+            assert model.loss(batch_of([tone()], [ids])).weight == len(ids) - 1
+    assert rows == {32, 64}
+
+
 def test_earlier_text_is_read_and_not_scored(model, tokenizer):
     own, earlier = [clip(tokenizer, "Hi.", 1)], [clip(tokenizer, "Long before.", 2)]
     alone, prompted = (

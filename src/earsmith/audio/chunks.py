@@ -30,18 +30,19 @@ class Chunk(NamedTuple):
     """The frames that are not context. Over all chunks, they cover the recording exactly once."""
 
 
-def chunks_of(blocks: Iterable[Audio], hop: int, usual_seconds: float) -> Iterator[Chunk]:
+def chunks_of(
+    blocks: Iterable[Audio], hop: int, usual_seconds: float, *, overlap: bool = True
+) -> Iterator[Chunk]:
     """Cut a stream of 16 kHz samples into chunks.
 
     `hop` is the number of samples per model frame, and `usual_seconds` is the length of a long
-    training clip.
+    training clip. Without `overlap`, chunks have no context.
     """
     chunk_frames = (
         int(min(max(usual_seconds, MIN_CHUNK_SECONDS), MAX_CHUNK_SECONDS) * SAMPLE_RATE) // hop
     )
-    context_frames = max(
-        round(min(CONTEXT_SHARE * chunk_frames, MAX_CONTEXT_SECONDS * SAMPLE_RATE / hop)), 1
-    )
+    context = min(CONTEXT_SHARE * chunk_frames, MAX_CONTEXT_SECONDS * SAMPLE_RATE / hop)
+    context_frames = max(round(context), 1) if overlap else 0
     buffer, left_context = np.zeros(0, np.float32), 0
     for block in chain(blocks, [None]):
         if block is not None:

@@ -84,6 +84,19 @@ def test_a_long_recording_has_each_word_once_at_its_time():
     assert all(before["end"] <= after["start"] for before, after in pairwise(words))
 
 
+def test_a_chunk_begins_in_a_pause_and_not_in_the_speech_before_it(monkeypatch):
+    frames = np.full((600, FRAME), 0.3, np.float32)
+    frames[:, :3] = 0
+    for pause in range(100, 600, 100):
+        frames[pause : pause + 6] = 0.001
+    transducer, chunks = recogniser(), []
+    encode = transducer.backend.encode
+    monkeypatch.setattr(transducer.backend, "encode", lambda c: chunks.extend(c) or encode(c))
+    transducer.transcribe(frames.flatten())
+    assert np.array_equal(np.concatenate(chunks), frames.flatten())
+    assert [chunk[:FRAME].max() < 0.01 for chunk in chunks] == [False] + [True] * 5
+
+
 @given(st.lists(st.lists(st.integers(0, 50), min_size=1, max_size=12), min_size=1, max_size=5))
 def test_a_clip_is_decoded_in_a_batch_as_it_is_alone(clips):
     encoded = [np.array(clip, np.float32)[:, None] for clip in clips]

@@ -43,28 +43,22 @@ class TransducerRecogniser(Recogniser):
         ]
 
     def recognise_long(self, blocks: Iterable[Audio]) -> Hypothesis:
-        """Each chunk is decoded with its context, and keeps the words whose middle is its own."""
+        """Chunks do not overlap: Parakeet may write nothing for one that begins within a word."""
         counted, words = CountedBlocks(blocks), list[TimedWord]()
         chunks = self._placed_chunks(counted)
         while batch := list(islice(chunks, BATCH_CHUNKS)):
-            decoded = self._words(self.backend.encode([audio for audio, _, _ in batch]))
-            for found, (_, own, first_frame) in zip(decoded, batch, strict=True):
-                middles = ((word.first_frame + word.end_frame) // 2 for word in found)
-                kept = [
-                    word
-                    for word, middle in zip(found, middles, strict=True)
-                    if own.start <= middle < (own.stop or np.inf)
-                ]
-                words += placed(kept, first_frame)
+            decoded = self._words(self.backend.encode([audio for audio, _ in batch]))
+            for found, (_, first_frame) in zip(decoded, batch, strict=True):
+                words += placed(found, first_frame)
         return hypothesis_of(_in_order(words), self.info.frame_samples, counted.samples)
 
-    def _placed_chunks(self, blocks: Iterable[Audio]) -> Iterator[tuple[Audio, slice, int]]:
-        """Each chunk's audio, its own frames, and the frame of the recording where it begins."""
-        done = 0
-        for audio, own in chunks_of(blocks, self.info.frame_samples, MAX_CHUNK_SECONDS):
+    def _placed_chunks(self, blocks: Iterable[Audio]) -> Iterator[tuple[Audio, int]]:
+        """Each chunk's audio, and the frame of the recording where it begins."""
+        done, hop = 0, self.info.frame_samples
+        for audio, own in chunks_of(blocks, hop, MAX_CHUNK_SECONDS, overlap=False):
             if audio is not None:
-                yield audio, own, done - own.start
-            done += (own.stop or 0) - own.start
+                yield audio, done
+            done += own.stop or 0
 
     def _words(self, encoded: Sequence[Floats]) -> list[list[TimedWord]]:
         found = []

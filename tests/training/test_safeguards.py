@@ -19,7 +19,7 @@ from earsmith.store.reader import Store
 from earsmith.training.callbacks.evaluation import record_score
 from earsmith.training.callbacks.reporting import loss_keeps_rising
 from earsmith.training.checkpoints import step_file
-from earsmith.training.forecast import forecast_run
+from earsmith.training.forecast import OVERHEAD, forecast_run
 from earsmith.training.plan_run import read_plan
 from earsmith.training.progress import Progress
 
@@ -159,6 +159,28 @@ def test_forty_hours_an_epoch_is_hopeless_and_a_preset_is_named():
     found = forecast(throughput=2.5, parameters=107_000_000)
     assert (found["hopeless"], found["preset_that_fits"]) == (True, "conformer-small")
     assert not forecast(throughput=250, parameters=1_000_000)["hopeless"]
+
+
+@pytest.mark.parametrize(
+    ("length", "fraction_left", "epochs", "hours"),
+    [
+        ({"epochs": 11}, 1, 11, 2),
+        ({"epochs": 11}, 10.5 / 11, 11, 1.5),
+        ({"budget": "2h"}, 1, 11, 2),
+        ({"budget": "30m"}, 1, 0.5, 0.5),
+    ],
+)
+def test_a_forecast_counts_the_cached_epochs_as_shorter(length, fraction_left, epochs, hours):
+    found = forecast_run(
+        Settings(length=length),
+        throughput=OVERHEAD,
+        epoch_audio_seconds=3600,
+        step_audio_seconds=30,
+        parameters=1,
+        fraction_left=fraction_left,
+        later_share=0.1,
+    )
+    assert (found["epochs"], found["hours"]) == pytest.approx((epochs, hours))
 
 
 def test_tensorboard_gets_the_curves(store, tmp_path):

@@ -150,6 +150,14 @@ def test_a_cache_that_is_too_small_changes_only_the_pace(bases, store, tmp_path,
     assert small == pytest.approx(large, rel=1e-3)
 
 
+def test_a_trial_leaves_the_frozen_layers_out_of_later_epochs(bases, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("earsmith.training.loop.TRIAL_SECONDS", 0)
+    options = {"model": bases["w2v-bert"], "tune": "head", "epochs": 10, "trial": True}
+    found = earsmith.train(store, tmp_path, **options, settings=QUIET | {"batch.seconds": 3})
+    assert 1 < found["hours"] / found["hours_an_epoch"] < 9.9
+    assert json.loads(json.dumps(found))["hopeless"] is False
+
+
 def test_two_ranks_fill_one_cache_and_learn_as_one_does(bases, store, tmp_path):
     settings = QUIET | {"model.dropout": 0.0}
     flags = ["--model", bases["tdt"], "--tune", "head", "--max-steps", 10, *as_flags(settings)]

@@ -30,6 +30,7 @@ class Forecaster(TrainerCallback):
         self._plan, self._stepper = plan, stepper
         self._schedule, self._stop_policy = schedule, stop_policy
         self._steps: list[StepEvent] = []
+        self._saved_seconds = [self._seconds_saved()]  # Before the first step, and after each.
         self._is_shown = False
 
     def on_step(self, event: StepEvent) -> None:
@@ -43,6 +44,10 @@ class Forecaster(TrainerCallback):
 
     def add(self, step: StepEvent) -> None:
         self._steps.append(step)
+        self._saved_seconds.append(self._seconds_saved())
+
+    def _seconds_saved(self) -> float:
+        return self._stepper.cache.seconds_saved if self._stepper.cache else 0.0
 
     def has_enough(self, least_seconds: float) -> bool:
         seconds = sum(step.seconds for step in self._steps)
@@ -52,14 +57,18 @@ class Forecaster(TrainerCallback):
 
     def forecast(self, fraction_left: float) -> Forecast:
         # The first steps fill caches and compile kernels, so they are left out.
-        settled, model = self._steps[len(self._steps) // 3 :], self._stepper.model
+        first, model = len(self._steps) // 3, self._stepper.model
+        settled = self._steps[first:]
+        seconds = sum(step.seconds for step in settled)
+        saved_share = (self._saved_seconds[-1] - self._saved_seconds[first]) / seconds
         forecast = forecast_run(
             self._plan.settings,
-            throughput=sum(s.audio_seconds for s in settled) / sum(s.seconds for s in settled),
+            throughput=sum(s.audio_seconds for s in settled) / seconds,
             epoch_audio_seconds=self._plan.corpus_scale * self._plan.train.seconds,
             step_audio_seconds=sum(s.audio_seconds for s in self._steps) / len(self._steps),
             parameters=model.parameter_count,
             fraction_left=fraction_left,
+            later_share=max(1 - saved_share, 0.01),
         )
         states = self._stepper.optimizer.state.values()
         saved = [
@@ -79,15 +88,25 @@ def forecast_run(
     step_audio_seconds: float,
     parameters: int,
     fraction_left: float = 1.0,
+    later_share: float = 1.0,
 ) -> Forecast:
-    """`throughput` is in audio seconds per second."""
+    """`throughput` is in audio seconds per second, and holds for the first epoch.
+
+    A later epoch takes `later_share` of that one's time, which is less if it reads a cache.
+    """
     length, limit = settings.length, settings.execution.time_limit
     epoch_seconds = OVERHEAD * epoch_audio_seconds / throughput
     epochs: float = length.epochs or 0
     if length.max_steps:
         epochs = length.max_steps * step_audio_seconds / epoch_audio_seconds
-    seconds = length.budget or epochs * epoch_seconds
-    left = seconds * fraction_left
+    if length.budget:
+        epochs = _stretched_after_first(length.budget / epoch_seconds, 1 / later_share)
+        left = length.budget * fraction_left
+    else:
+        whole, done = (
+            _stretched_after_first(epochs * share, later_share) for share in (1, 1 - fraction_left)
+        )
+        left = epoch_seconds * (whole - done)
     allowed = min(HOPELESS_SECONDS, HOPELESS_JOBS * (limit or math.inf))
     # Above 1, the run is hopeless, and needs a model that is this many times as fast.
     slowness = left / max(allowed, 3600)
@@ -95,18 +114,22 @@ def forecast_run(
         # From random weights, a budget is hopeless if it does not allow one epoch.
         is_pretrained = saved_name(settings.model.name or "") == PRETRAINED
         slowness = 0 if is_pretrained else epoch_seconds / length.budget
-    elif limit and epoch_seconds > max(limit, 3600) and epochs * fraction_left > 1:
-        slowness = max(slowness, epoch_seconds / limit)
+    elif limit and later_share * epoch_seconds > max(limit, 3600) and epochs * fraction_left > 1:
+        slowness = max(slowness, later_share * epoch_seconds / limit)
     smaller = [name for name, one in SIZES.items() if one.parameters * slowness <= parameters]
     return {
         "audio_seconds_a_second": throughput,
         "hours_an_epoch": epoch_seconds / 3600,
-        "epochs": seconds / epoch_seconds,
+        "epochs": epochs,
         "hours": left / 3600,
         "jobs": math.ceil(left / (0.98 * limit)) if limit else 1,
         "hopeless": slowness > 1,
         "preset_that_fits": f"conformer-{smaller[-1]}" if slowness > 1 and smaller else None,
     }
+
+
+def _stretched_after_first(epochs: float, factor: float) -> float:
+    return min(epochs, 1) + max(epochs - 1, 0) * factor
 
 
 def describe_forecast(forecast: Forecast, time_limit: float | None) -> str:

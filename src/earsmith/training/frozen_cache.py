@@ -8,6 +8,7 @@ computed again.
 
 import os
 import shutil
+import time
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -58,6 +59,8 @@ class FrozenCache:
             float(self._fits.sum() / max(len(clips), 1)),
         )
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        self.seconds_saved = 0.0
+        """The time spent so far on clips that later epochs will only read."""
 
     def close(self) -> None:
         os.close(self._file)
@@ -69,11 +72,14 @@ class FrozenCache:
         """(frames, width) in fp32 on the encoder's device: these clips', end to end."""
         found = {clip: self._read(clip) for clip in clips}
         if any(outputs is None for outputs in found.values()):
+            started = time.monotonic()
             # All are computed, so that rounding does not depend on where a killed job stopped.
             for clip, outputs in zip(list(found), self._computed(list(found)), strict=True):
                 if found[clip] is None:
                     found[clip] = outputs
                     self._write(clip, outputs)
+            kept_share = float(self._fits[list(found)].mean())
+            self.seconds_saved += kept_share * (time.monotonic() - started)
         whole = torch.cat([one for clip in clips if (one := found[clip]) is not None])
         return whole.to(self._device, non_blocking=True).float()
 

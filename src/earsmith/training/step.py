@@ -53,7 +53,7 @@ class Stepper:
         precision: torch.dtype,
         cache: FrozenCache | None = None,
     ) -> None:
-        self.model, self._cache = model, cache
+        self.model, self.cache = model, cache
         self.optimizer = build_optimizer(
             model.trained_module, plan.settings.optimizer, model.rate_factor
         )
@@ -160,7 +160,7 @@ class Stepper:
                 torch.from_numpy(loaded.draws[part]).to(device, non_blocking=True),
                 seed_of(Stream.LAYERDROP, settings.seed, step),
             ),
-            frozen=self._cache.outputs(examples.first_rows.tolist()) if self._cache else None,
+            frozen=self.cache.outputs(examples.first_rows.tolist()) if self.cache else None,
         )
 
     def _forward_backward(self, batch: Batch, scale: float, buffer: GradientBuffer) -> None:

@@ -36,6 +36,7 @@ from earsmith.training.job import Job
 from earsmith.training.loader import Loader
 from earsmith.training.loop import Trainer
 from earsmith.training.memory import fit_micro_batch
+from earsmith.training.pace import PaceMeter
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.progress import Progress
 from earsmith.training.schedule import Schedule
@@ -85,7 +86,8 @@ def build_trainer(plan: RunPlan, job: Job, on_event: EventHandler | None) -> Tra
         if plan.is_fine_tuning:
             _introduce_tuning(plan, model, caches)
         _record_hardware(job, precision)
-        callbacks.add(*_reporters(job, schedule), BestCheckpoints(plan, model, header, progress))
+        callbacks.add(*_reporters(job, schedule, stepper))
+        callbacks.add(BestCheckpoints(plan, model, header, progress))
         if not job.request.trial:
             callbacks.add(forecaster)
         if on_event:
@@ -151,11 +153,11 @@ def _header(model: SpeechModel, plan: RunPlan) -> ModelHeader:
     return replace(header_of(model, name, options, plan.normaliser), usual_seconds=usual_seconds)
 
 
-def _reporters(job: Job, schedule: Schedule) -> list[TrainerCallback]:
+def _reporters(job: Job, schedule: Schedule, stepper: Stepper) -> list[TrainerCallback]:
     return [
         MetricsWriter(job, schedule.progress),
         *tensorboard_for(job, schedule.progress),
-        Display(schedule, job.cleanup),
+        Display(schedule, PaceMeter(schedule, stepper.cache), job.cleanup),
         Warnings(schedule),
     ]
 

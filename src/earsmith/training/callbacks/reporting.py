@@ -13,6 +13,7 @@ from earsmith.scoring.metric import describe_rates, rates_in
 from earsmith.training.callbacks.base import EvaluationEvent, StepEvent, TrainerCallback
 from earsmith.training.callbacks.evaluation import RECENT_LOSSES
 from earsmith.training.job import Job
+from earsmith.training.pace import PaceMeter
 from earsmith.training.progress import Progress
 from earsmith.training.schedule import Schedule
 
@@ -110,15 +111,14 @@ def tensorboard_for(job: Job, progress: Progress) -> list[TrainerCallback]:
 class Display(TrainerCallback):
     """The progress line, and one dev clip to show how the model is doing."""
 
-    def __init__(self, schedule: Schedule, cleanup: ExitStack) -> None:
-        self._schedule, self._progress = schedule, schedule.progress
+    def __init__(self, schedule: Schedule, meter: PaceMeter, cleanup: ExitStack) -> None:
+        self._schedule, self._progress, self._meter = schedule, schedule.progress, meter
         self._status = cleanup.enter_context(Status())
-        self._recent_steps: deque[StepEvent] = deque(maxlen=200)
         self._recent_losses: deque[float] = deque(maxlen=50)
         self._dev_rates, self._sample_lines, self._last_noted = "", list[str](), 0.0
 
     def on_step(self, event: StepEvent) -> None:
-        self._recent_steps.append(event)
+        self._meter.add(event)
         if not event.skipped:
             self._recent_losses.append(event.loss)
         if self._status.due:
@@ -145,12 +145,8 @@ class Display(TrainerCallback):
         if losses := self._recent_losses:
             parts.append(f"loss {sum(losses) / len(losses):.3f}")
         parts += filter(None, [self._dev_rates])
-        if len(self._recent_steps) > 1:
-            first, *later = self._recent_steps
-            seconds = later[-1].elapsed_seconds - first.elapsed_seconds
-            throughput = sum(step.audio_seconds for step in later) / max(seconds, 1e-9)
-            done = later[-1].fraction
-            left = (1 - done) * seconds / max(done - first.fraction, 1e-12)
+        if pace := self._meter.pace():
+            throughput, left = pace
             parts += [f"{throughput:,.0f} audio s/s", f"{duration(left)} left"]
         return "  ".join(parts)
 

@@ -105,6 +105,23 @@ def test_without_pytorch_an_export_transcribes_an_mp3_with_its_language_model(
     assert heard == with_lm != without
 
 
+def test_int8_stays_close_in_both_runtimes(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)
+    import openvino
+
+    saved_model(tmp_path / "model", "deepspeech", {"width": 64})
+    earsmith.export(tmp_path / "model", folder := tmp_path / "onnx")
+    clip = np.random.default_rng(0).normal(0, 0.1, 16_000).astype("f4")
+    before = earsmith.load(folder).backend.scores([clip])
+    onnx_export.quantise(folder)
+    assert b"MatMulInteger" in (folder / "model.onnx").read_bytes()
+    np.testing.assert_allclose(earsmith.load(folder).backend.scores([clip]), before, atol=0.02)
+    settings = {"INFERENCE_PRECISION_HINT": "f32"}
+    intel = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+    found = intel({"audio": clip[None], "samples": np.array([len(clip)])})["scores"]
+    np.testing.assert_allclose(found, before, atol=0.02)
+
+
 def test_int8_is_scored_on_dev_and_refused_if_it_costs_too_much(trained, tmp_path, monkeypatch):
     result = earsmith.export(trained, tmp_path / "out", int8=True, max_loss=15)
     assert result["int8"]["clips"] == 7

@@ -8,8 +8,6 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,6 +16,7 @@ from torch.nn.utils import parametrize
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import note
 from earsmith.errors import UserError
+from earsmith.families.logits.int8 import PROTOBUF_BYTES, quantise_products
 from earsmith.families.logits.model import TorchBackend
 from earsmith.families.logits.onnx_backend import OnnxBackend
 from earsmith.families.logits.parity import check_parity
@@ -27,10 +26,6 @@ from earsmith.models.pretrained.linear import Pointwise
 from earsmith.runs.model import GRAPH
 
 OPSET = 20
-# A smaller matrix gains no time from 8 bits. This also spares the features, and a head that
-# writes characters.
-LEAST_QUANTISED_SIDE = 48
-_PROTOBUF_BYTES = 1_900_000_000
 
 
 class _Exported(nn.Module):
@@ -74,7 +69,7 @@ def write_network_graph(network: Network, folder: Path, *, gives_logits: bool = 
     )
     axes = map(str, program.model.graph.inputs[0].shape or ())
     program.rename_axes(dict(zip(axes, ("clips", "longest"), strict=True)))
-    is_large = sum(tensor.nbytes for tensor in network.state_dict().values()) > _PROTOBUF_BYTES
+    is_large = sum(tensor.nbytes for tensor in network.state_dict().values()) > PROTOBUF_BYTES
     program.save(folder / GRAPH, external_data=is_large)
 
 
@@ -108,38 +103,12 @@ def trace_graph(
 
 
 def quantise(folder: Path) -> None:
-    """Matrix products get 8-bit weights, and their inputs are quantised as they come."""
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    model = onnx.load(path := folder / GRAPH)
-    for old in path.parent.glob(f"{path.name}*"):  # A large graph has its weights beside it.
-        old.unlink()
-    del model.graph.value_info[:]  # The quantiser transposes weights, and leaves their old shapes.
-    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
-    small = [
-        node.name
-        for node in model.graph.node
-        if node.op_type in ("MatMul", "Gemm")
-        and min(shapes.get(node.input[1]) or [0]) < LEAST_QUANTISED_SIDE
-    ]
-    with _quiet():
-        quantize_dynamic(
-            model,
-            path,
-            op_types_to_quantize=["MatMul", "LSTM"],
-            per_channel=True,
-            # With all 8 bits, sums overflow on CPUs that lack VNNI, such as older NUCs.
-            reduce_range=True,
-            weight_type=QuantType.QInt8,
-            nodes_to_exclude=[*small, *(f"{name}_MatMul" for name in small)],
-            use_external_data_format=sum(map(np.prod, shapes.values())) > _PROTOBUF_BYTES / 2,
-            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-        )
+    quantise_products(folder / GRAPH)
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Silence the exporter and the quantiser, whose messages are for their own developers."""
+    """Silence the exporter, whose messages are for its own developers."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

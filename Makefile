@@ -20,10 +20,15 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Tests marked slow start clusters and kill jobs for minutes on end. They run in CI, one at a time.
+# Tests marked slow start clusters and kill jobs for minutes on end. They run in CI.
+# Those on clusters race real time limits, so they have the machine to themselves.
+PYTEST_IN_PAIRS := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2
 test: lint
-	$(BIN)/pytest -m "not slow" --numprocesses 2
-	$(if $(filter true,$(CI)),$(BIN)/pytest -m slow)
+	$(PYTEST_IN_PAIRS) -m "not slow"
+ifeq ($(CI),true)
+	$(PYTEST_IN_PAIRS) -m slow --ignore tests/clusters --dist loadgroup
+	$(BIN)/pytest -m slow tests/clusters
+endif
 
 docs: setup
 	$(BIN)/python docs/write_settings.py > docs/settings.md

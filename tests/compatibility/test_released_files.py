@@ -14,7 +14,7 @@ from networks import tiny_pretrained
 from safetensors.numpy import load_file
 from support import contents_of, metrics_of, steps_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compatibility")]
 
 PAUSE_STEP, LAST_STEP = 5, 12
 STOPPED_SETTINGS = REPEATABLE | {

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 from support import metrics_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compatibility")]
 
 JSON_KINDS = {bool: "boolean", int: "number", float: "number", str: "text"}
 

@@ -10,7 +10,7 @@ from compatibility.programs import REPEATABLE
 from networks import tiny_pretrained
 from support import shared, steps_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compatibility")]
 
 STEPS = 50
 QUIET = REPEATABLE | {"evaluation.report": False}

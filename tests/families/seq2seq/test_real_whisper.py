@@ -19,7 +19,7 @@ from earsmith.models.pretrained.whisper_network import WhisperOptions
 from earsmith.scoring.rates import count_errors
 from earsmith.text.normalise import Normaliser
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("whisper")]
 TINY = "openai/whisper-tiny"
 
 

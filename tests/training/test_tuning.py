@@ -79,7 +79,9 @@ def test_a_tuned_model_learns_and_its_export_writes_the_same_in_transformers(
     assert "Before fine-tuning" in (export / "README.md").read_text()
 
 
-@pytest.mark.parametrize(("base", "tune"), [("tdt", "full"), ("tdt", "lora"), ("w2v-bert", "head")])
+@pytest.mark.parametrize(
+    ("base", "tune"), [("tdt", "full"), ("tdt", "lora"), ("w2v-bert", "head"), ("mms", "adapters")]
+)
 def test_a_killed_run_ends_with_the_same_weights_without_its_base(
     bases, store, tmp_path, base, tune
 ):

@@ -42,7 +42,7 @@ KIT := benchmarks/.kit
 KIT_PYTHON ?= 3.12
 KIT_WHEELS ?= annotated-types av babel backports-zstd cffi charset-normalizer langcodes pycparser \
 	pydantic pydantic-core rapidfuzz soundfile soxr tomli-w typing-extensions typing-inspection \
-	unicode-rbnf xopen
+	unicode-rbnf xopen xxhash
 KIT_PLATFORMS ?= $(foreach glibc,2014 _2_17 _2_27 _2_28,manylinux$(glibc)_x86_64)
 gpu-kit: setup
 	@test -e "$$CORPUS" || { echo "Name a corpus of real speech: make gpu-kit CORPUS=PATH" >&2; exit 2; }

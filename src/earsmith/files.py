@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from earsmith.checksums import checked_record
 from earsmith.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
@@ -42,21 +43,23 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    """A path that is not UTF-8 is written with escapes, which read back as the same path."""
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def read_versioned(path: Path, kind: str, newest: int) -> JsonObject:
-    """Read the JSON header of a store, run or model, refusing foreign and newer ones.
+    """Read the JSON header of a store, run or model, refusing foreign, newer and damaged ones.
 
     The header holds `"format": "earsmith-<kind>"` and an integer `"version"`. Its other keys
     depend on the kind, so the caller gives the result its type.
     """
+    fix = f"Restore it from a copy, or make the {kind} again."
     try:
         header = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"{path} cannot be read ({error}). Restore it from a copy, or make the {kind} again."
-        ) from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} cannot be read ({error}). {fix}") from error
     if (
         not isinstance(header, dict)
         or header.get("format") != f"earsmith-{kind}"
@@ -68,7 +71,10 @@ def read_versioned(path: Path, kind: str, newest: int) -> JsonObject:
             f"{path} has {kind} format {header['version']}, and this earsmith reads up to "
             f"{newest}. Upgrade earsmith."
         )
-    return header
+    try:
+        return checked_record(header)
+    except ValueError as error:
+        raise UserError(f"{path} is damaged or edited ({error}). {fix}") from error
 
 
 def spreadsheet_cell(text: str) -> str:

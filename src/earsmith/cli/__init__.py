@@ -16,7 +16,7 @@ from earsmith.console import note
 from earsmith.errors import EXIT_BUG, EXIT_USER, JobError, UserError, message_for_user
 
 # Each has a tuple `COMMANDS`. `--help` lists them in this order.
-_COMMAND_MODULES = ("runs", "jobs", "models", "shipping", "data", "doctor")
+_COMMAND_MODULES = ("runs", "jobs", "transcribe", "models", "shipping", "data", "doctor")
 
 
 def _print_version(asked: bool) -> None:

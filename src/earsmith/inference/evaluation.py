@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypedDict, cast
@@ -63,24 +63,37 @@ def evaluate_model(
     recogniser = load_recogniser(source, options, device, store_hint=data)
     with open_split_for(recogniser, source, data, split) as (clips, split):
         metric = score_clips(recogniser.for_clips(clips), clips, batch_seconds)
-        speakers = clips.column("speaker").to_pylist()
-        result: EvaluationResult = {
-            "split": split,
-            "lm": recogniser.language_model,
-            "clips": len(clips),
-            "headline": metric.headline,
-            **metric.summary(speakers, recogniser.info.tokenizer.tokens),
-            "resampled": resampled_unit(speakers),
-            "by_speaker": metric.by_group(speakers),
-            "by_accent": metric.by_group(clips.column("accent").to_pylist()),
-            "by_gender": metric.by_group(clips.column("gender").to_pylist()),
-            "by_age": metric.by_group(clips.column("age").to_pylist()),
-        }
+        result = result_of(
+            metric, clips, split, recogniser.language_model, recogniser.info.tokenizer.tokens
+        )
         if table:
-            write_table(table, _clip_rows(metric, clips))
+            write_table(table, clip_rows(metric, clips))
         if source.run and _is_default_decoding(options, source.run):
             _record_score(source.run, clips, result)
     return result
+
+
+def result_of(
+    metric: Metric,
+    clips: Clips,
+    split: str,
+    lm: LanguageModelRecord | None = None,
+    outputs: Sequence[str] = (),
+) -> EvaluationResult:
+    """`outputs` are the model's tokens."""
+    speakers = clips.column("speaker").to_pylist()
+    return {
+        "split": split,
+        "lm": lm,
+        "clips": len(clips),
+        "headline": metric.headline,
+        **metric.summary(speakers, outputs),
+        "resampled": resampled_unit(speakers),
+        "by_speaker": metric.by_group(speakers),
+        "by_accent": metric.by_group(clips.column("accent").to_pylist()),
+        "by_gender": metric.by_group(clips.column("gender").to_pylist()),
+        "by_age": metric.by_group(clips.column("age").to_pylist()),
+    }
 
 
 def score_clips(
@@ -157,7 +170,7 @@ def _record_score(run: Run, clips: Clips, result: EvaluationResult) -> None:
                 recorded_scores(run).add(key, cast(SplitScore, score | {"split": split}))
 
 
-def _clip_rows(metric: Metric, clips: Clips) -> Iterator[dict[str, object]]:
+def clip_rows(metric: Metric, clips: Clips) -> Iterator[dict[str, object]]:
     for row in range(len(clips)):
         yield {
             "path": clips.name(row),

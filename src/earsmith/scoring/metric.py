@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypedDict
+from typing import ClassVar, TypedDict
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from earsmith.scoring.rates import ErrorCounts, count_errors
 
@@ -61,6 +62,8 @@ class Metric(ABC):
     references: Sequence[str]
     hypotheses: Sequence[str]
     language: str
+    higher_is_better: ClassVar[bool] = False
+    """Of the headline."""
 
     @cached_property
     def counts(self) -> list[ErrorCounts]:
@@ -85,6 +88,12 @@ class Metric(ABC):
     def error_of(self, counts: ErrorCounts) -> float:
         """The headline as an error: from 0, and lower is better."""
         return self.rates(counts)[self.headline]
+
+    def errors_and_size(self, counts: ErrorCounts) -> tuple[int, int]:
+        """The numerator and the denominator of `error_of`."""
+        if self.headline == "cer":
+            return counts.character_errors, counts.characters
+        return counts.word_errors, counts.words
 
     @property
     def error(self) -> float:
@@ -111,6 +120,17 @@ class Metric(ABC):
     def separator(self) -> str:
         """What stands between two `units`."""
         return " "
+
+    def marked_up(self, clip: int) -> list[tuple[str, str]]:
+        """Stretches of a clip's text, each with the HTML element for right, missed or added."""
+        reference, hypothesis = self.units(self.references[clip]), self.units(self.hypotheses[clip])
+        parts = []
+        for edit in Levenshtein.opcodes(reference, hypothesis):
+            element = "span" if edit.tag == "equal" else "del"
+            parts.append((element, reference[edit.src_start : edit.src_end]))
+            if edit.tag != "equal":
+                parts.append(("ins", hypothesis[edit.dest_start : edit.dest_end]))
+        return [(element, self.separator.join(units)) for element, units in parts if any(units)]
 
     def confusion_matrix(self) -> ConfusionMatrix | None:
         """None unless the texts are labels from a closed set."""

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 
@@ -35,53 +35,74 @@ def open_split(
 
     The default split is test, or every clip of a single table that has no test rows.
     """
-    if split not in (None, ALL):
-        if not (known := split_named(split or "")):
-            raise UserError(f"There is no split named {split}. Choose train, dev, test or all.")
-        split = known
     if holds_store(data):
-        store, split = store_at(data), split or "test"
+        store, split = store_at(data), _known_split(split) or "test"
         clips = store.all if split == ALL else store.split(split)
         _check_not_empty(len(clips), data, split)
         yield clips, split
-        return
-    language = None if normaliser.language == UNKNOWN else normaliser.language
-    settings = DataSettings(
-        language=language,
-        replacements=dict(normaliser.replacements),
-        keep_vowel_marks=normaliser.keep_vowel_marks,
-    )
-    with tempfile.TemporaryDirectory(prefix="earsmith-") as scratch:
-        with open_listing([data], settings, Path(scratch), normaliser.version) as listing:
-            if split is None:
-                split = (
-                    ALL
-                    if listing.sources[0].is_table and not listing.in_splits("test").any()
-                    else "test"
-                )
-            is_official_split = split == ALL or listing.in_splits(split).any()
-            listing, notes = with_splits(listing)
-            listing = listing.filter(listing.in_splits(*(SPLITS if split == ALL else [split])))
-            _check_not_empty(len(listing), data, split)
-            if not is_official_split:
-                note(f"{' '.join(notes)} Use --split all to score every clip.".lstrip())
-            if normaliser.version < NORMALISER_VERSION:
-                # An older model keeps the clips that were held out for it, but gets today's texts.
-                todays = replace(listing.normaliser, version=NORMALISER_VERSION)
-                listing = with_texts(replace(listing, normaliser=todays))
-            # Every clip is marked as test, so that none is rejected for its length.
-            listing = listing.with_column("split", string_column(repeat("test", len(listing))))
-            if listing.sources[0].is_table:
-                listing = _with_empty_references(listing)
-            store = store_from_listing(listing, Path(scratch) / "store", settings, ())
-        rejected = (store.path / REJECTED).read_text("utf-8").splitlines()[1:]
-        if rejected:
+    else:
+        with open_raw_split(data, split, normaliser) as raw:
+            yield raw.decode(), raw.name
+
+
+@dataclass(frozen=True)
+class RawSplit:
+    """One split of a raw corpus, before its audio is read."""
+
+    name: str
+    listing: Listing
+    settings: DataSettings
+    scratch: Path
+
+    def decode(self) -> Clips:
+        store = store_from_listing(self.listing, self.scratch / "store", self.settings, ())
+        if rejected := (store.path / REJECTED).read_text("utf-8").splitlines()[1:]:
             rows = (line.split("\t") for line in rejected[:5])
             examples = "".join(
                 f"\n  {path}: {reason}, {detail}" for path, _, reason, detail in rows
             )
             warn(f"{len(rejected):,} clip(s) cannot be scored, and are left out:{examples}")
-        yield store.all, split
+        return store.all
+
+
+@contextmanager
+def open_raw_split(data: Place, split: str | None, normaliser: Normaliser) -> Iterator[RawSplit]:
+    split = _known_split(split)
+    settings = DataSettings(
+        language=None if normaliser.language == UNKNOWN else normaliser.language,
+        replacements=dict(normaliser.replacements),
+        keep_vowel_marks=normaliser.keep_vowel_marks,
+    )
+    with (
+        tempfile.TemporaryDirectory(prefix="earsmith-") as scratch,
+        open_listing([data], settings, Path(scratch), normaliser.version) as listing,
+    ):
+        if split is None:
+            is_one_list = listing.sources[0].is_table and not listing.in_splits("test").any()
+            split = ALL if is_one_list else "test"
+        is_official_split = split == ALL or listing.in_splits(split).any()
+        listing, notes = with_splits(listing)
+        listing = listing.filter(listing.in_splits(*(SPLITS if split == ALL else [split])))
+        _check_not_empty(len(listing), data, split)
+        if not is_official_split:
+            note(f"{' '.join(notes)} Use --split all to score every clip.".lstrip())
+        if normaliser.version < NORMALISER_VERSION:
+            # An older model keeps the clips that were held out for it, but gets today's texts.
+            todays = replace(listing.normaliser, version=NORMALISER_VERSION)
+            listing = with_texts(replace(listing, normaliser=todays))
+        # Every clip is marked as test, so that none is rejected for its length.
+        listing = listing.with_column("split", string_column(repeat("test", len(listing))))
+        if listing.sources[0].is_table:
+            listing = _with_empty_references(listing)
+        yield RawSplit(split, listing, settings, Path(scratch))
+
+
+def _known_split(name: str | None) -> str | None:
+    if name in (None, ALL):
+        return name
+    if not (known := split_named(name or "")):
+        raise UserError(f"There is no split named {name}. Choose train, dev, test or all.")
+    return known
 
 
 def _with_empty_references(listing: Listing) -> Listing:

@@ -8,6 +8,8 @@ from earsmith.scoring.rates import ErrorCounts
 
 
 class Accuracy(Metric):
+    higher_is_better = True
+
     def rates(self, counts: ErrorCounts) -> Rates:
         return {"accuracy": counts.accuracy}
 
@@ -17,6 +19,9 @@ class Accuracy(Metric):
 
     def error_of(self, counts: ErrorCounts) -> float:
         return 1 - counts.accuracy
+
+    def errors_and_size(self, counts: ErrorCounts) -> tuple[int, int]:
+        return counts.wrong_clips, counts.clips
 
     @property
     def error_name(self) -> str:

@@ -1,0 +1,1 @@
+"""Scoring any system's transcripts, and comparing systems on the same clips."""

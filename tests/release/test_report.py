@@ -18,6 +18,9 @@ from support import (
 )
 
 import earsmith
+from earsmith.families.classifier.accuracy import Accuracy
+from earsmith.release.report import worst_first
+from earsmith.scoring.error_rates import ErrorRates
 
 PROBE = """<script>
 addEventListener("load", () => Promise.all([...document.querySelectorAll("audio")].map(
@@ -96,3 +99,18 @@ def test_without_its_store_a_run_is_reported_without_audio(marked_up, tmp_path):
     assert "the store has moved" in earsmith.report(tmp_path / "run").read_text()
     with pytest.raises(earsmith.UserError, match="is not a run"):
         earsmith.report(tmp_path)
+
+
+def test_neither_the_shortest_nor_the_longest_clip_is_the_worst_for_its_length():
+    clips = [
+        ("yes", "no"),
+        ("a " * 40, "a " * 34),
+        ("a b c d e f", "x x x x x f"),
+        *[("a b c d e", "a b c d e")] * 9,
+    ]
+    assert worst_first(ErrorRates(*zip(*clips, strict=True), "en")) == [2, 0, 1]
+
+
+def test_a_classifiers_worst_clips_show_each_confusion_before_any_is_repeated():
+    metric = Accuracy(["up", "no", "no", "go"], ["off", "go", "go", "go"], "en")
+    assert worst_first(metric) == [1, 0, 2]

@@ -1,9 +1,9 @@
-"""The report's charts, as SVG. They hold only numbers and our own words."""
+"""Charts as SVG, to be placed in a page that extends `page.html.j2`."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import matplotlib
@@ -11,102 +11,155 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
-from numpy.typing import NDArray
+from matplotlib.ticker import (
+    LogLocator,
+    MaxNLocator,
+    NullLocator,
+    PercentFormatter,
+    StrMethodFormatter,
+)
+from numpy.typing import ArrayLike, NDArray
 
 from earsmith.release.history import History
 from earsmith.scoring.metric import rate_label, rates_in
 from earsmith.store.of_run import CorpusRecord
 
+Curve = tuple[ArrayLike, ArrayLike]
+"""The x and the y of each point. A y that is None or not finite leaves a gap."""
+
 POINTS = 250
-BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#8a8f98"
+GREY = "#8a8f98"
+COLOURS = ("#2563a8", "#d9730d", "#2f8f5b", "#a1449c", "#c7362f", "#1799a8")
+_MARKED_POINTS = 40
 _STYLE: Any = {
     "svg.fonttype": "none",
+    "svg.hashsalt": "earsmith",
     "font.family": "sans-serif",
     "font.size": 9,
+    "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#eceef1",
-    "legend.frameon": False,
     "lines.linewidth": 1.5,
+    "lines.markersize": 3,
 }
+# The legend is HTML, so that a browser wraps a long name and shows any script.
+_KEY = Markup('<span><i style="border-top: 2px {} {}"></i><bdi>{}</bdi></span>')
+
+
+def curves_chart(
+    curves: Mapping[str, Curve],
+    x_label: str = "step",
+    y_label: str = "",
+    *,
+    log: bool = False,
+    percent: bool = False,
+    restarts: Sequence[float] = (),
+) -> Markup:
+    """Curves on one pair of axes, and under them a legend of those whose name is not empty.
+
+    A curve's place in `curves` sets its colour. `log` applies only to values that span a decade.
+    """
+    keys = []
+    styles = cycle(product(("solid", "dotted"), COLOURS))
+    with _new_axes(x_label, y_label) as axes:
+        for (name, (x, y)), (dashes, colour) in zip(curves.items(), styles, strict=False):
+            values = _means(y)
+            if not np.isfinite(values).any():
+                continue
+            marker = "o" if len(values) < _MARKED_POINTS else ""
+            axes.plot(_means(x), values, color=colour, linestyle=dashes, marker=marker)
+            if name:
+                keys.append(_KEY.format(dashes, colour, name))
+        if axes.lines:
+            _scale_y(axes, log=log, percent=percent)
+            _scale_x(axes)
+        for restart in restarts:
+            axes.axvline(restart, color=GREY, linestyle="dashed", linewidth=0.8)
+        if restarts:
+            keys.append(_KEY.format("dashed", GREY, "restart"))
+        return _svg(axes) + Markup('<p class="legend">{}</p>').format(Markup(" ").join(keys))
+
+
+def dev_curve(history: History, name: str) -> Curve:
+    """One figure of each evaluation, such as `wer` or `loss`, against the step."""
+    evaluations = history.evaluations
+    return [one["step"] for one in evaluations], [one.get(f"dev_{name}") for one in evaluations]
 
 
 def charts_of(history: History, corpus: CorpusRecord | None) -> dict[str, Markup]:
-    """Each chart, by its title."""
+    """The report's charts, by title."""
     charts: dict[str, Markup] = {}
-    steps, evaluations = history.steps, history.evaluations
-
-    @contextmanager
-    def chart(title: str, x_label: str = "step") -> Iterator[Axes]:
-        with matplotlib.rc_context({**_STYLE, "svg.hashsalt": title}):
-            figure = Figure((5.0, 2.6))
-            figure.subplots_adjust(0.11, 0.17, 0.96, 0.96)
-            axes = figure.add_subplot(xlabel=x_label)
-            yield axes
-            if x_label == "step":
-                _mark_steps(axes, history)
-            text = io.StringIO()
-            figure.savefig(
-                text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            )
-        charts[title] = Markup(text.getvalue()[text.getvalue().index("<svg") :])
-
-    def plot_dev(axes: Axes, key: str, label: str, colour: str) -> None:
-        if points := [(one["step"], one[key]) for one in evaluations if one.get(key) is not None]:
-            marker = "o" if len(points) < 40 else ""
-            axes.plot(*np.transpose(points), color=colour, label=label, marker=marker, markersize=3)
-
+    steps, restarts = history.steps, history.restarts
     if len(steps["step"]):
-        positions, marker = _means(steps["step"]), "o" if len(steps["step"]) == 1 else ""
-        with chart("Loss") as axes:
-            axes.plot(positions, _means(steps["loss"]), color=BLUE, label="train", marker=marker)
-            plot_dev(axes, "dev_loss", "dev", ORANGE)
-            # Within one decade, a log axis has only minor ticks, whose labels do not fit.
-            if axes.dataLim.ymax > 10 * axes.dataLim.minposy:
-                axes.set_yscale("log")
-                axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        if evaluations:
-            with chart("Dev") as axes:
-                for name, colour in zip(rates_in(evaluations[0], "dev_"), cycle((ORANGE, BLUE))):
-                    plot_dev(axes, f"dev_{name}", rate_label(name), colour)
-                axes.set_ylim(0, min(axes.get_ylim()[1], 1.05))
-                axes.yaxis.set_major_formatter(PercentFormatter(1))
-        seconds = np.maximum(_means(steps["seconds"]), 1e-9)
-        with chart("Throughput, in audio seconds per second") as axes:
-            axes.plot(
-                positions, _means(steps["audio_seconds"]) / seconds, color=BLUE, marker=marker
-            )
-            axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-        with chart("Time spent waiting for data") as axes:
-            axes.plot(positions, _means(steps["wait_seconds"]) / seconds, color=BLUE, marker=marker)
-            axes.set_ylim(-0.002, max(axes.get_ylim()[1], 0.1))
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        losses = {"train": (steps["step"], steps["loss"]), "dev": dev_curve(history, "loss")}
+        charts["Loss"] = curves_chart(losses, log=True, restarts=restarts)
+        if history.evaluations:
+            names = rates_in(history.evaluations[0], "dev_")
+            rates = {rate_label(name): dev_curve(history, name) for name in names}
+            charts["Dev"] = curves_chart(rates, percent=True, restarts=restarts)
+        positions, seconds = _means(steps["step"]), np.maximum(_means(steps["seconds"]), 1e-9)
+        charts["Throughput, in audio seconds per second"] = curves_chart(
+            {"": (positions, _means(steps["audio_seconds"]) / seconds)}, restarts=restarts
+        )
+        charts["Time spent waiting for data"] = curves_chart(
+            {"": (positions, _means(steps["wait_seconds"]) / seconds)},
+            percent=True,
+            restarts=restarts,
+        )
     if corpus:
-        with chart("Training clips by length", "seconds") as axes:
-            axes.stairs(
-                corpus["lengths"]["clips"], corpus["lengths"]["edges"], fill=True, color=BLUE
-            )
+        with _new_axes("seconds", "clips") as axes:
+            lengths = corpus["lengths"]
+            axes.stairs(lengths["clips"], lengths["edges"], fill=True, color=COLOURS[0])
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+            charts["Training clips by length"] = _svg(axes)
     return charts
 
 
-def _mark_steps(axes: Axes, history: History) -> None:
-    for number, step in enumerate(history.restarts):
-        axes.axvline(step, color=GREY, ls="--", lw=0.8, label=None if number else "restart")
-    axes.set_xlim(0, 1.02 * history.steps["step"][-1])
+@contextmanager
+def _new_axes(x_label: str, y_label: str) -> Iterator[Axes]:
+    with matplotlib.rc_context(_STYLE):
+        yield Figure((5.0, 2.5), layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
+
+
+def _svg(axes: Axes) -> Markup:
+    text, metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    axes.figure.figure.savefig(text, format="svg", metadata=metadata)
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+
+
+def _scale_x(axes: Axes) -> None:
+    axes.set_xlim(0, 1.02 * axes.dataLim.xmax or 1)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="best")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
 
 
-def _means(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _scale_y(axes: Axes, *, log: bool, percent: bool) -> None:
+    least, most = axes.dataLim.minposy, max(axes.dataLim.ymax, 0)
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    if percent:
+        # An untrained model's error rate can be many times 100%, which would flatten the rest.
+        top = 1.05 if least <= 1 < most else max(1.05 * most, 0.1)
+        axes.set_ylim(-0.02 * top, top)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    elif log and most > 10 * least:
+        axes.set_yscale("log")
+        multiples = (1, 2, 5) if most < 1_000 * least else (1,)
+        axes.yaxis.set_major_locator(LogLocator(subs=multiples, numticks=8))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        axes.yaxis.set_minor_locator(NullLocator())
+    else:
+        axes.set_ylim(min(axes.dataLim.ymin, 0), 1.08 * most or 1)
+
+
+def _means(values: ArrayLike) -> NDArray[np.float64]:
     """Means over stretches of steps, so that the file stays small however long the training."""
-    starts = np.arange(0, len(values), -(-len(values) // POINTS))
-    counts = np.add.reduceat(np.isfinite(values).astype(float), starts)
-    sums = np.add.reduceat(np.nan_to_num(values), starts)
+    numbers = np.asarray(values, dtype=float)
+    starts = np.arange(0, len(numbers), max(-(-len(numbers) // POINTS), 1))
+    is_finite = np.isfinite(numbers)
+    counts = np.add.reduceat(is_finite.astype(float), starts)
+    sums = np.add.reduceat(np.where(is_finite, numbers, 0), starts)
     return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)

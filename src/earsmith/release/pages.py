@@ -1,4 +1,4 @@
-"""The templates of the report and the card. Every value is escaped unless it is `Markup`."""
+"""The templates of the pages and the card. Every value is escaped unless it is `Markup`."""
 
 import html
 import re

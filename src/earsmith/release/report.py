@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +38,8 @@ WORST_CLIPS, PLAYED_SECONDS, MATRIX_LABELS = 12, 40, 50
 class _WorstClip(NamedTuple):
     dev: DevClip
     rate: str
+    errors: int
+    length: int
     diff: list[tuple[str, str]]
     audio: str | None
 
@@ -100,21 +103,41 @@ def _page(run: Run) -> str:
 
 
 def _worst_clips(clips: list[DevClip], metric: Metric, store: Store | None) -> list[_WorstClip]:
-    wrong = [
-        (clip, counts, metric.error_of(counts))
-        for clip, counts in zip(clips, metric.counts, strict=True)
-        if counts.wrong_clips
-    ]
-    wrong.sort(key=lambda entry: (-entry[2], -entry[1].cer))
-    return [
-        _WorstClip(
-            dev=clip,
-            rate=f"{metric.error_name} {error:.0%}",
-            diff=_diff(metric.units(clip["said"]), metric.units(clip["heard"]), metric.separator),
-            audio=_playable(store, clip["row"]) if store else None,
+    worst = []
+    for index in worst_first(metric)[:WORST_CLIPS]:
+        clip = clips[index]
+        reference, hypothesis = metric.units(clip["said"]), metric.units(clip["heard"])
+        worst.append(
+            _WorstClip(
+                dev=clip,
+                rate=f"{metric.error_name} {metric.error_of(metric.counts[index]):.0%}",
+                errors=Levenshtein.distance(reference, hypothesis),
+                length=len(reference),
+                diff=_diff(reference, hypothesis, metric.separator),
+                audio=_playable(store, clip["row"]) if store else None,
+            )
         )
-        for clip, _, error in wrong[:WORST_CLIPS]
-    ]
+    return worst
+
+
+def worst_first(metric: Metric) -> list[int]:
+    """The indices of the wrong clips, by their error rate once an average clip is added to each.
+
+    By rate alone, one wrong word of one would win. By count alone, the longest clips would.
+    A classifier's wrong clips all tie, so each confusion is shown once, the commonest first.
+    """
+    pairs = list(zip(metric.references, metric.hypotheses, strict=True))
+    units = [(metric.units(reference), metric.units(hypothesis)) for reference, hypothesis in pairs]
+    errors = [Levenshtein.distance(*both) for both in units]
+    lengths = [len(reference) for reference, _ in units]
+    added_errors, added_length = sum(errors) / max(len(pairs), 1), sum(lengths) / max(len(pairs), 1)
+    times, earlier, keys = Counter(pairs), Counter[tuple[str, str]](), {}
+    for index, pair in enumerate(pairs):
+        if errors[index]:
+            rate = (errors[index] + added_errors) / max(lengths[index] + added_length, 1)
+            keys[index] = (-rate, -errors[index], earlier[pair], -times[pair])
+            earlier[pair] += 1
+    return sorted(keys, key=keys.__getitem__)
 
 
 def _diff(reference: list[str], hypothesis: list[str], separator: str) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ from earsmith.errors import JobError, UserError
 
 if TYPE_CHECKING:
     from earsmith.commands.cancel import cancel
+    from earsmith.commands.compare import compare
     from earsmith.commands.demo import demo
     from earsmith.commands.doctor import doctor
     from earsmith.commands.download import download
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from earsmith.commands.prepare import prepare
     from earsmith.commands.publish import publish
     from earsmith.commands.report import report
+    from earsmith.commands.score import score
     from earsmith.commands.status import status
     from earsmith.commands.suspects import suspects
     from earsmith.commands.train import train
@@ -50,6 +52,7 @@ __all__ = [
     "StepEvent",
     "UserError",
     "cancel",
+    "compare",
     "demo",
     "doctor",
     "download",
@@ -62,6 +65,7 @@ __all__ = [
     "prepare",
     "publish",
     "report",
+    "score",
     "status",
     "suspects",
     "train",

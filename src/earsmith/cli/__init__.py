@@ -16,7 +16,16 @@ from earsmith.console import note
 from earsmith.errors import EXIT_BUG, EXIT_USER, JobError, UserError, message_for_user
 
 # Each has a tuple `COMMANDS`. `--help` lists them in this order.
-_COMMAND_MODULES = ("runs", "jobs", "transcribe", "models", "shipping", "data", "doctor")
+_COMMAND_MODULES = (
+    "runs",
+    "jobs",
+    "transcribe",
+    "models",
+    "comparing",
+    "shipping",
+    "data",
+    "doctor",
+)
 
 
 def _print_version(asked: bool) -> None:

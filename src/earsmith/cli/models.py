@@ -10,15 +10,13 @@ import earsmith
 from earsmith.cli import options
 from earsmith.errors import UserError
 
-Data = Annotated[str, Argument(help="A store or a raw corpus: a path or a URL.")]
-
 
 def evaluate(
     model: options.Model,
-    data: Data,
-    split: Annotated[
-        str | None, Option(metavar="train|dev|test|all", help="Default: test.")
+    data: Annotated[
+        str | None, Argument(help="A store or a raw corpus, or its URL. Default: the run's own.")
     ] = None,
+    split: options.ScoredSplit = None,
     lm: options.Lm = None,
     lm_weight: options.LmWeight = None,
     word_bonus: options.WordBonus = None,
@@ -26,9 +24,7 @@ def evaluate(
     hotword_bonus: options.HotwordBonus = None,
     beam_width: options.BeamWidth = None,
     language: options.SpokenLanguage = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE.tsv", help="Each clip's result.")
-    ] = None,
+    output: options.ClipTable = None,
     batch_seconds: Annotated[
         float,
         Option(metavar="N", help="Audio at a time, except for Whisper. The result is the same."),
@@ -64,7 +60,7 @@ def evaluate(
 
 def suspects(
     model: options.Model,
-    data: Data,
+    data: options.Data,
     split: Annotated[str, Option(metavar="train|dev|test|all")] = "train",
     top: Annotated[str | None, Option(metavar="N|5%", help="Only the worst. Default: all.")] = None,
     output: Annotated[

@@ -36,6 +36,11 @@ Device = Annotated[
     str | None, Option(metavar="auto|cpu|cuda", help="Default: a GPU if there is one.")
 ]
 Model = Annotated[str, Argument(help="A run, a saved or exported model, or a Hugging Face model.")]
+Data = Annotated[str, Argument(help="A store or a raw corpus: a path or a URL.")]
+ScoredSplit = Annotated[str | None, Option(metavar="train|dev|test|all", help="Default: test.")]
+ClipTable = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE.tsv", help="Each clip's result.")
+]
 Network = Annotated[
     str | None,
     Option("--model", metavar="MODULE:CLASS", help="Your own network, if MODEL uses one."),

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from earsmith.inference.evaluation import EvaluationResult
+from earsmith.inference.results import EvaluationResult
 from earsmith.scoring.metric import Confusion, Rates, rate_label, rates_in
 
 _SHOWN_GROUPS, _SHOWN_CONFUSIONS = 10, 10

@@ -13,7 +13,7 @@ from earsmith.commands.train import train
 from earsmith.commands.transcribe import transcribe
 from earsmith.console import note
 from earsmith.errors import UserError, require_extra
-from earsmith.inference.evaluation import EvaluationResult
+from earsmith.inference.results import EvaluationResult
 from earsmith.inference.transcription import FileTranscript
 from earsmith.launch.request import TrainResult
 from earsmith.remote.places import local_path

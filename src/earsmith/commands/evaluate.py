@@ -7,14 +7,15 @@ from earsmith.errors import UserError
 from earsmith.families.batching import BATCH_SECONDS
 from earsmith.families.decoding_options import DecodingOptions
 from earsmith.files import check_table_place
-from earsmith.inference.evaluation import EvaluationResult, evaluate_model
+from earsmith.inference.evaluation import evaluate_model, own_data
 from earsmith.inference.loading import ModelSource
+from earsmith.inference.results import CLIP_TABLE_START, EvaluationResult
 from earsmith.remote.places import local_path, place_named
 
 
 def evaluate(
     model: str | Path,
-    data: str | Path,
+    data: str | Path | None = None,
     *,
     split: str | None = None,
     lm: str | Path | None = None,
@@ -31,6 +32,8 @@ def evaluate(
 ) -> EvaluationResult:
     """Score every clip of a split of a store or a raw corpus: test, unless another is named.
 
+    Without `data`, a run is scored on the store that it trained on.
+
     The result has `clips`. A recogniser's has `wer` and `cer`, as fractions of the summed counts,
     and `headline` names the one that suits the script. A classifier's has `accuracy`. The other
     keys are in docs/scoring.md. `output` is a TSV file for each clip's result. `network` names the
@@ -41,12 +44,14 @@ def evaluate(
     options = DecodingOptions(
         lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language
     )
-    place, table = place_named(data), local_path(output, "The table of results") if output else None
+    place = place_named(data) if data is not None else None
+    table = local_path(output, "The table of results") if output else None
     if table:
-        check_table_place(table, "path\tspeaker\tseconds")
+        check_table_place(table, CLIP_TABLE_START)
+    source = ModelSource.find(model, network)
     return evaluate_model(
-        ModelSource.find(model, network),
-        place,
+        source,
+        place or own_data(source, "DATA"),
         split=split,
         options=options,
         device=device,

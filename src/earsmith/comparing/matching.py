@@ -38,7 +38,9 @@ class _Name(NamedTuple):
         return cls(loose_key(stem), tuple(folders), file, start or 0.0)
 
 
-def match_rows(rows: Sequence[Row], paths: Sequence[str], starts: Sequence[float | None]) -> Matches:
+def match_rows(
+    rows: Sequence[Row], paths: Sequence[str], starts: Sequence[float | None]
+) -> Matches:
     """A row names a clip by its path, by a longer or shorter one, or with another suffix or none.
 
     Other folders may stand before a file's name if no other row or clip has that name.
@@ -56,13 +58,16 @@ def match_rows(rows: Sequence[Row], paths: Sequence[str], starts: Sequence[float
             raise UserError(
                 f"{row.place}: {row.name} could be {first} or {second}. Give its whole path."
             )
-        claims[tuple(found)].append((depth, row)) if found else surplus.append(row)
+        if found:
+            claims[tuple(found)].append((depth, row))
+        else:
+            surplus.append(row)
     matched: list[Row | None] = [None] * len(clips)
-    for found, claimants in claims.items():
+    for alike, claimants in claims.items():
         deepest = max(depth for depth, _ in claimants)
         surplus += [row for depth, row in claimants if depth < deepest]
         own = [row for depth, row in claimants if depth == deepest]
-        for clip, row in zip(found, _one_for_each(own, len(found)), strict=True):
+        for clip, row in zip(alike, _one_for_each(own, len(alike)), strict=True):
             matched[clip] = row
     return Matches(matched, surplus)
 

@@ -53,13 +53,13 @@ class References:
         """Both texts go through the data's normaliser."""
         texts = list(map(self._normalised, hypotheses))
         if self.task == "classification":
-            labels = {label.casefold(): label for label in self._texts}
-            exact = set(self._texts)
+            labels = {label.casefold(): label for label in self.texts}
+            exact = set(self.texts)
             texts = [one if one in exact else labels.get(one.casefold(), one) for one in texts]
-        return default_family(self.task).metric(self._texts, texts, self.normaliser.language)
+        return default_family(self.task).metric(self.texts, texts, self.normaliser.language)
 
     @cached_property
-    def _texts(self) -> list[str]:
+    def texts(self) -> list[str]:
         return list(map(self._normalised, self.index["raw_text"].to_pylist()))
 
     def _normalised(self, text: str) -> str:

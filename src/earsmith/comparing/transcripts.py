@@ -175,4 +175,6 @@ def _first_lines(tree: Folder, name: str) -> list[tuple[int, str]]:
 def _folder_rows(tree: Folder, name: str) -> Iterator[Row]:
     for file in sorted(Path(name).rglob("[!.]*.txt")):
         text = " ".join(line for _, line in read_lines(tree, str(file)))
-        yield Row(file.relative_to(name).as_posix().removesuffix(".txt"), text, tree.describe(str(file)))
+        yield Row(
+            file.relative_to(name).as_posix().removesuffix(".txt"), text, tree.describe(str(file))
+        )

@@ -2,44 +2,33 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypedDict, cast
 
-from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.errors import UserError
 from earsmith.families.batching import BATCH_SECONDS, NumberedBatch, map_clips
-from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
+from earsmith.families.decoding_options import DecodingOptions
 from earsmith.families.recogniser import Recogniser
 from earsmith.files import write_table
 from earsmith.inference.loading import NO_LM, ModelSource, load_recogniser
+from earsmith.inference.results import (
+    EvaluationResult,
+    SplitScore,
+    clip_rows,
+    index_rows,
+    result_of,
+)
 from earsmith.remote.places import Place
 from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader
 from earsmith.runs.result_cache import SCORES, ResultCache
-from earsmith.scoring.metric import Metric, Rates, Summary, rates_in, resampled_unit
+from earsmith.scoring.metric import Metric, rates_in
 from earsmith.settings.data import Limit
 from earsmith.store.datasets import open_split
-from earsmith.store.of_run import clips_digest
+from earsmith.store.of_run import clips_digest, needed_store
 from earsmith.store.reader import Clips
-
-
-class SplitScore(Summary):
-    """What a run keeps of an evaluation, for its card and report: the rates and their intervals."""
-
-    split: str
-    clips: int
-    headline: str
-    lm: LanguageModelRecord | None
-
-
-class EvaluationResult(SplitScore):
-    resampled: str
-    by_speaker: dict[str, Rates]
-    by_accent: dict[str, Rates]
-    by_gender: dict[str, Rates]
-    by_age: dict[str, Rates]
 
 
 class Suspect(TypedDict):
@@ -63,37 +52,22 @@ def evaluate_model(
     recogniser = load_recogniser(source, options, device, store_hint=data)
     with open_split_for(recogniser, source, data, split) as (clips, split):
         metric = score_clips(recogniser.for_clips(clips), clips, batch_seconds)
-        result = result_of(
-            metric, clips, split, recogniser.language_model, recogniser.info.tokenizer.tokens
-        )
+        index, outputs = index_rows(clips), recogniser.info.tokenizer.tokens
+        result = result_of(metric, index, split, outputs, recogniser.language_model)
         if table:
-            write_table(table, clip_rows(metric, clips))
+            write_table(table, clip_rows(metric, index))
         if source.run and _is_default_decoding(options, source.run):
             _record_score(source.run, clips, result)
     return result
 
 
-def result_of(
-    metric: Metric,
-    clips: Clips,
-    split: str,
-    lm: LanguageModelRecord | None = None,
-    outputs: Sequence[str] = (),
-) -> EvaluationResult:
-    """`outputs` are the model's tokens."""
-    speakers = clips.column("speaker").to_pylist()
-    return {
-        "split": split,
-        "lm": lm,
-        "clips": len(clips),
-        "headline": metric.headline,
-        **metric.summary(speakers, outputs),
-        "resampled": resampled_unit(speakers),
-        "by_speaker": metric.by_group(speakers),
-        "by_accent": metric.by_group(clips.column("accent").to_pylist()),
-        "by_gender": metric.by_group(clips.column("gender").to_pylist()),
-        "by_age": metric.by_group(clips.column("age").to_pylist()),
-    }
+def own_data(source: ModelSource, argument: str) -> Place:
+    """The store that the model's run trained on. `argument` is how the user would name another."""
+    if not source.run:
+        raise UserError(
+            f"{source.name} is not a run, so it has no data of its own. Add {argument}."
+        )
+    return needed_store(source.run, argument).place
 
 
 def score_clips(
@@ -138,14 +112,18 @@ def open_split_for(
     recogniser: Recogniser, source: ModelSource, data: Place, split: str | None
 ) -> Iterator[tuple[Clips, str]]:
     """As `open_split`, for data that this model can be scored on."""
-    family = recogniser.info.family
     with open_split(data, split, recogniser.info.normaliser) as (clips, split):
-        if not family.can_score(clips.store.task):
-            raise UserError(
-                f"{source.name} is a {family.title}, and {data} is a corpus for "
-                f"{clips.store.task}. Name a corpus for {family.task}."
-            )
+        check_can_score(recogniser, source, clips, str(data))
         yield clips, split
+
+
+def check_can_score(recogniser: Recogniser, source: ModelSource, clips: Clips, data: str) -> None:
+    family = recogniser.info.family
+    if not family.can_score(clips.store.task):
+        raise UserError(
+            f"{source.name} is a {family.title}, and {data} is a corpus for "
+            f"{clips.store.task}. Name a corpus for {family.task}."
+        )
 
 
 def recorded_scores(run: Run) -> ResultCache[SplitScore]:
@@ -168,18 +146,6 @@ def _record_score(run: Run, clips: Clips, result: EvaluationResult) -> None:
             if record["digest"] == digest:
                 key = f"{split}/{result['lm']['digest']}" if result["lm"] else split
                 recorded_scores(run).add(key, cast(SplitScore, score | {"split": split}))
-
-
-def clip_rows(metric: Metric, clips: Clips) -> Iterator[dict[str, object]]:
-    for row in range(len(clips)):
-        yield {
-            "path": clips.name(row),
-            "speaker": clips.cell("speaker", row),
-            "seconds": int(clips.samples[row]) / SAMPLE_RATE,
-            **metric.clip_figures(row),
-            "said": metric.references[row],
-            "heard": metric.hypotheses[row],
-        }
 
 
 def _parse_top(top: str | int | None) -> Limit:

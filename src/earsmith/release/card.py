@@ -18,7 +18,7 @@ from earsmith.families.decoding_options import LanguageModelRecord
 from earsmith.families.family import recorded_family
 from earsmith.files import read_versioned, write_json, write_text
 from earsmith.hub import licence_of
-from earsmith.inference.evaluation import SplitScore
+from earsmith.inference.results import SplitScore
 from earsmith.release.history import (
     HardwareUse,
     History,

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.families.family import Family, recorded_family
-from earsmith.inference.evaluation import SplitScore, recorded_scores
+from earsmith.inference.evaluation import recorded_scores
+from earsmith.inference.results import SplitScore
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import JobHardware, Run, RunState
 from earsmith.runs.metrics import MetricsLine, read_metrics

@@ -2,12 +2,24 @@
 
 import html
 import re
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from earsmith.console import duration
+from earsmith.errors import UserError
 from earsmith.scoring.metric import rate_label, rates_in
+
+
+def check_page_place(path: Path, kind: str) -> None:
+    """Refuse to overwrite anything but an earlier page of this kind."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if f"earsmith {kind}</title>".encode() in file.read(2_000):
+                return
+    if path.exists():
+        raise UserError(f"{path} exists, and is no {kind}. Give -o another name.")
 
 
 def render(template: str, /, **values: object) -> str:

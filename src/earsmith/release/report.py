@@ -25,7 +25,7 @@ from earsmith.release.history import (
     scores_of,
     settings_of,
 )
-from earsmith.release.pages import render
+from earsmith.release.pages import check_page_place, render
 from earsmith.runs.folder import Run
 from earsmith.runs.result_cache import DevClip
 from earsmith.scoring.metric import ConfusionMatrix, Metric
@@ -54,17 +54,12 @@ class _ShownMatrix(NamedTuple):
 
 def write_report(run: Run, output: Path | None = None) -> Path:
     """Write to `output`, or else into the run, and return the path."""
-    if output and output.exists() and not (output.is_file() and _is_a_report(output)):
-        raise UserError(f"{output} exists, and is no report. Give -o another name.")
+    if output:
+        check_page_place(output, "report")
     path = output or run.report_file
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, _page(run))
     return path
-
-
-def _is_a_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"earsmith report</title>" in file.read(2_000)
 
 
 def _page(run: Run) -> str:
@@ -113,7 +108,7 @@ def _worst_clips(clips: list[DevClip], metric: Metric, store: Store | None) -> l
                 rate=f"{metric.error_name} {metric.error_of(metric.counts[index]):.0%}",
                 errors=Levenshtein.distance(reference, hypothesis),
                 length=len(reference),
-                diff=_diff(reference, hypothesis, metric.separator),
+                diff=metric.marked_up(index),
                 audio=_playable(store, clip["row"]) if store else None,
             )
         )
@@ -138,17 +133,6 @@ def worst_first(metric: Metric) -> list[int]:
             keys[index] = (-rate, -errors[index], earlier[pair], -times[pair])
             earlier[pair] += 1
     return sorted(keys, key=keys.__getitem__)
-
-
-def _diff(reference: list[str], hypothesis: list[str], separator: str) -> list[tuple[str, str]]:
-    """Stretches of text, each with the HTML element that shows it as right, missed or added."""
-    parts = []
-    for edit in Levenshtein.opcodes(reference, hypothesis):
-        element = "span" if edit.tag == "equal" else "del"
-        parts.append((element, separator.join(reference[edit.src_start : edit.src_end])))
-        if edit.tag != "equal":
-            parts.append(("ins", separator.join(hypothesis[edit.dest_start : edit.dest_end])))
-    return [(element, text) for element, text in parts if text]
 
 
 def _playable(store: Store, row: int) -> str | None:

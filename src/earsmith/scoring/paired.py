@@ -38,7 +38,10 @@ def paired_difference(
     clips = np.array([changes, sizes], np.float64).T
     names, group_of = np.unique(groups, return_inverse=True)
     is_by_group = len(names) >= LEAST_GROUPS
-    units = np.array([np.bincount(group_of, one) for one in clips.T]).T if is_by_group else clips
+    sums = np.array([np.bincount(group_of, one) for one in clips.T], np.float64).T
+    units = sums if is_by_group else clips
+    if not clips[:, 0].any():
+        return PairedDifference(0.0, [0.0, 0.0], 1.0, len(units), is_by_group)
     random = np.random.default_rng(0)
     if len(units) >= _LEAST_FOR_HALVES:
         halves = np.concatenate(list(_half_sums(units, random)))
@@ -47,7 +50,8 @@ def paired_difference(
         lows, highs = (np.where(is_empty, bound, _ratio(halves)) for bound in (-np.inf, np.inf))
     else:
         # A few speakers may agree by luck more closely than their own clips do.
-        error = max(_jackknife_error(units), _jackknife_error(clips) / 2, 0.5 / max(clips[:, 1].sum(), 1))
+        least = max(_jackknife_error(clips), 1 / max(clips[:, 1].sum(), 1)) / 2
+        error = max(_jackknife_error(units), least)
         spread = error * random.standard_t(len(units) - 1, DRAWS)
         lows, highs = _ratio(clips.sum(0)) - spread, _ratio(clips.sum(0)) + spread
     # The bounds exclude zero exactly when the p-value is at most LEVEL.

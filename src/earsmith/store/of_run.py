@@ -1,7 +1,7 @@
 """Finding a run's store, and the record of the corpus that a run keeps if its store is lost."""
 
 import hashlib
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TypedDict
 
@@ -13,7 +13,7 @@ from earsmith.errors import UserError
 from earsmith.remote.places import Place
 from earsmith.runs.folder import Run
 from earsmith.store.reader import Clips, Store
-from earsmith.store.remote import store_at
+from earsmith.store.remote import holds_store, store_at
 
 _HISTOGRAM_BINS = 40
 
@@ -52,12 +52,28 @@ class CorpusRecord(TypedDict):
 
 def store_of_run(run: Run, *other_places: Place) -> Store | None:
     """The store that the run was trained on, or None if it is in none of the known places."""
+    return _find_store(run, other_places, [])
+
+
+def needed_store(run: Run, argument: str) -> Store:
+    """As `store_of_run`, where it must be found. `argument` is how the user would name it."""
+    faults: list[str] = []
+    if store := _find_store(run, (), faults):
+        return store
+    raise UserError(
+        faults[0] if faults else f"The store of {run.path} has moved or changed. Add {argument}."
+    )
+
+
+def _find_store(run: Run, other_places: Sequence[Place], faults: list[str]) -> Store | None:
     state = run.state()
     recorded = [run.path / name for name in state.get("store_places", [])]
     for place in (run.data, *recorded, *other_places):
-        with suppress(UserError, OSError):
-            if (store := store_at(place)).fingerprint == state.get("store"):
+        try:
+            if holds_store(place) and (store := store_at(place)).fingerprint == state.get("store"):
                 return store
+        except (UserError, OSError) as error:
+            faults.append(str(error))
     return None
 
 

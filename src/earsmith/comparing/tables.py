@@ -1,0 +1,76 @@
+"""Scoring a table of transcripts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from earsmith.comparing.matching import match_rows
+from earsmith.comparing.references import References, open_references
+from earsmith.comparing.transcripts import Transcripts
+from earsmith.console import note, warn
+from earsmith.errors import UserError
+from earsmith.files import write_table
+from earsmith.inference.results import EvaluationResult, clip_names, clip_rows, result_of
+from earsmith.remote.places import Place
+from earsmith.text.normalise import Normaliser
+
+_NAMED_CLIPS = 10
+
+
+class ScoreResult(EvaluationResult):
+    missing: list[str]
+    """The clips without a row, which count as empty transcripts."""
+    surplus: list[str]
+    """The rows without a clip, which are left out."""
+
+
+class TableHypotheses(NamedTuple):
+    texts: list[str]
+    """For each clip, as the system wrote it."""
+    missing: list[str]
+    surplus: list[str]
+
+
+def score_table(
+    table: Transcripts, data: Place, split: str | None, normaliser: Normaliser, output: Path | None
+) -> ScoreResult:
+    with open_references(data, split, normaliser, needs_audio=False) as references:
+        texts, missing, surplus = hypotheses_for(table, references)
+    metric = references.metric(texts)
+    if output:
+        write_table(output, clip_rows(metric, references.index))
+    result = result_of(metric, references.index, references.split, metric.hypotheses)
+    return {**result, "missing": missing, "surplus": surplus}
+
+
+def hypotheses_for(table: Transcripts, references: References) -> TableHypotheses:
+    """A clip without a row counts as all wrong: leaving it out would reward skipping hard clips."""
+    index, names = references.index, clip_names(references.index)
+    rows, spare = match_rows(table.rows, index["path"].to_pylist(), index["start"].to_pylist())
+    if not any(rows):
+        raise UserError(
+            f"No row of {table.path} names a clip of the split {references.split}. Its first is "
+            f"{table.rows[0].name[:200]}, and the split's is {names[0]}. Check the data, or "
+            "choose another --split."
+        )
+    missing = [name for name, row in zip(names, rows, strict=True) if row is None]
+    surplus = [row.name for row in spare]
+    if len(table.titles) > 2:
+        note(f"The transcripts of {table.path} are its column {table.text_title}.")
+    if missing:
+        warn(
+            f"{len(missing):,} of the {len(names):,} clips are missing from {table.path}, and "
+            f"count as empty transcripts:{_listed(missing)}"
+        )
+    if surplus:
+        warn(
+            f"{len(surplus):,} surplus row(s) of {table.path} name no clip of the split "
+            f"{references.split}, and are left out:{_listed(surplus)}"
+        )
+    return TableHypotheses([row.text if row else "" for row in rows], missing, surplus)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = [f"and {len(names) - _NAMED_CLIPS:,} more, which --json lists"]
+    shown = [*names[:_NAMED_CLIPS], *more * (len(names) > _NAMED_CLIPS)]
+    return "".join(f"\n  {name[:200]}" for name in shown)

@@ -17,7 +17,7 @@ TABLES = {
     "untitled.txt": "/x/a/1.wav\ti have 2 cats\n/x/a/2.wav\tgood evening\n/x/b/1.wav\t\n",
     "quoted.csv": 'Results\n\nfile;hyp\na\\1.mp3;"I have 2; cats"\na\\2.mp3;good one\nb\\1.mp3;\n',
     "untitled.csv": "a/1.wav,I have 2, cats\na/2.wav,good evening\nb/1.wav,\n",
-    "kaldi": "a/1 I have 2, cats\na/2 GOOD EVENING\nb/1\n",
+    "kaldi": "a/1 I have 2, cats\na/2 GOOD, NAME\nb/1\n",
     "ids.csv": "utt_id,whisper\na/1,I have 2 cats\na/2,good evening\nb/1,\n",
     "map.json": '{"a/1.wav": "I have 2 cats", "a/2.wav": "good evening", "b/1.wav": ""}',
     "nemo.jsonl": "".join(
@@ -68,6 +68,7 @@ def test_missing_and_surplus_rows_are_named_and_missing_ones_are_wrong(reference
         ("a/1.wav\t2.5\tno\n", "line 1 has 3 cells"),
         ("c/7.wav\tno\n", "No row .* Its first is c/7.wav, and the split's is a/1.wav"),
         ("path\ttext\n", "holds no transcripts"),
+        ("a/1.wav\na/2.wav\n", "holds no transcripts"),
     ],
 )
 def test_an_unclear_table_is_refused(text, message, references, tmp_path):

@@ -58,7 +58,7 @@ def read_transcripts(path: Path, language: str | None, column: str | None = None
     else:
         rows = list(_folder_rows(tree, name) if path.is_dir() else _untitled_rows(tree, name))
         transcripts = Transcripts(path, rows)
-    if not rows:
+    if not rows or not (table or any(row.text for row in rows)):
         raise UserError(f"{path} holds no transcripts. Name a table with a path and a text.")
     return transcripts
 
@@ -73,15 +73,22 @@ def _titled_table(tree: Folder, name: str, column: str | None) -> Table | None:
         if not (roles := _roles(titles, column, place)):
             raise UserError(f"{place} has no key for the path. Give each row `path` and `text`.")
         return Table(tree, name, table.layout, titles, roles, table.read)
-    for number, line in _first_lines(tree, name):
+    for above, (number, line) in enumerate(_first_lines(tree, name)):
         for separator in SEPARATORS:
             titles = titles_in(line, separator)
             is_header = len(titles) > 1 and not any(map(is_audio, titles))
+            # Further down, a line with one known word is more likely a row than the titles.
+            is_header &= not above or sum(map(_is_known_title, titles)) > 1
             if is_header and (roles := _roles(titles, column, place)):
                 columns = {"path": roles["name"], "text": roles["hypothesis"]}
                 read = delimited_table(tree, name, separator, titles, columns, number).read
                 return Table(tree, name, "table", titles, roles, read)
     return None
+
+
+def _is_known_title(title: str) -> bool:
+    known = f"{_HYPOTHESIS_TITLES} {_ID_TITLES}".split()
+    return title_key(title) in known or bool(find_columns([title]))
 
 
 def _roles(titles: Sequence[str], column: str | None, place: str) -> dict[str, int] | None:

@@ -183,16 +183,6 @@ def test_a_forecast_counts_the_cached_epochs_as_shorter(length, fraction_left, e
     assert (found["epochs"], found["hours"]) == pytest.approx((epochs, hours))
 
 
-def test_tensorboard_gets_the_curves(store, tmp_path):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    earsmith.train(store, tmp_path, max_steps=4, settings=SMALL | {"execution.tensorboard": True})
-    events = EventAccumulator(str(tmp_path / "logs/tensorboard")).Reload()
-    losses = [line["loss"] for line in steps_of(tmp_path)]
-    assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(losses)
-    assert [event.step for event in events.Scalars("dev/wer")] == [4]
-
-
 def test_a_resume_on_the_last_step_of_a_million_clips_reads_no_earlier_audio(
     store, tmp_path, monkeypatch
 ):

@@ -114,6 +114,10 @@ class ExecutionSettings(Section):
     """The most disk for `--tune head`'s frozen outputs. Clips past it are computed each epoch."""
     tensorboard: bool = True
     """Write TensorBoard events, if the package is installed."""
+    mlflow: bool = False
+    """Send the settings and curves to MLflow, at MLFLOW_TRACKING_URI. Needs the extra `mlflow`."""
+    wandb: bool = False
+    """Send them to Weights & Biases, as the WANDB_ variables say. Needs the extra `wandb`."""
 
 
 class Settings(Section):

@@ -21,7 +21,9 @@ from earsmith.runs.model import ModelHeader
 from earsmith.training.callbacks.base import CallbackList, TrainerCallback
 from earsmith.training.callbacks.best import BestCheckpoints
 from earsmith.training.callbacks.evaluation import Evaluator
-from earsmith.training.callbacks.reporting import Display, MetricsWriter, Warnings, tensorboard_for
+from earsmith.training.callbacks.reporting import Display, MetricsWriter, Warnings
+from earsmith.training.callbacks.tensorboard_writer import tensorboard_for
+from earsmith.training.callbacks.trackers import Trackers
 from earsmith.training.callbacks.user import UserCallbacks
 from earsmith.training.checkpoints import Checkpointer
 from earsmith.training.forecast import Forecaster
@@ -133,6 +135,7 @@ def _reporters(job: Job, schedule: Schedule, stepper: Stepper) -> list[TrainerCa
     return [
         MetricsWriter(job, schedule.progress),
         *tensorboard_for(job, schedule.progress),
+        Trackers(job, schedule),
         Display(schedule, PaceMeter(schedule, stepper.cache), job.cleanup),
         Warnings(schedule),
     ]

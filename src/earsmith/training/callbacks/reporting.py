@@ -1,10 +1,8 @@
-"""What rank 0 records and shows while training: metrics, TensorBoard, the display and warnings."""
+"""What rank 0 records and shows while training: metrics, the display and warnings."""
 
 import time
 from collections import deque
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
-from importlib.util import find_spec
+from contextlib import ExitStack, closing
 from itertools import pairwise
 
 from earsmith.console import Status, duration, note, warn
@@ -62,50 +60,6 @@ class MetricsWriter(TrainerCallback):
 
     def before_checkpoint(self) -> None:
         self._progress.metrics_bytes = self._log.sync()
-
-
-class TensorBoardWriter(TrainerCallback):
-    """A fault in writing its events never stops the run."""
-
-    def __init__(self, job: Job, progress: Progress) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        # The path is absolute, since TensorBoard takes a name with :// in it for an address.
-        folder = (job.run.logs / "tensorboard").absolute()
-        self._writer = SummaryWriter(str(folder), purge_step=progress.step + 1, flush_secs=10)
-        job.cleanup.callback(self._close)
-
-    def on_step(self, event: StepEvent) -> None:
-        if event.step <= 100 or event.step % 10 == 0:
-            values = {
-                "train/loss": event.loss,
-                "train/learning_rate": event.learning_rate,
-                "train/gradient_norm": event.gradient_norm,
-            }
-            self._plot(values, event.step)
-
-    def on_evaluation(self, event: EvaluationEvent) -> None:
-        if not event.averaged_steps:
-            curves = event.figures.keys() - {"dev_clips"}
-            self._plot(
-                {name.replace("_", "/", 1): event.figures[name] for name in curves}, event.step
-            )
-
-    def _plot(self, values: Mapping[str, float | None], step: int) -> None:
-        for tag, value in values.items():
-            if value is not None:
-                with suppress(OSError):
-                    self._writer.add_scalar(tag, value, step)
-
-    def _close(self) -> None:
-        with suppress(OSError):
-            self._writer.close()
-
-
-def tensorboard_for(job: Job, progress: Progress) -> list[TrainerCallback]:
-    """Empty if it is turned off, or not installed."""
-    is_on = job.request.settings.execution.tensorboard and find_spec("tensorboard")
-    return [TensorBoardWriter(job, progress)] if is_on else []
 
 
 class Display(TrainerCallback):

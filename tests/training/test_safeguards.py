@@ -107,7 +107,7 @@ def test_a_rate_of_zero_is_warned_of_and_stops_early(store, tmp_path, capsys):
         "evaluation.every_steps": 10,
     }
     result = earsmith.train(store, tmp_path, max_steps=100, settings=settings)
-    assert "stays blank" in capsys.readouterr().err
+    assert "ended before the model began to write" in capsys.readouterr().err
     assert (result["reason"], result["step"]) == ("early stopping", 44)
 
 

@@ -15,9 +15,14 @@ from earsmith.training.pace import PaceMeter
 from earsmith.training.progress import Progress
 from earsmith.training.schedule import Schedule
 
-# A new model's output is blank. That is a fault only if it outlasts both the warm-up and this many
-# steps, or this share of the run.
-BLANK_STEPS, BLANK_SHARE = 1_000, 0.25
+# A new model's output is blank, often for half of a short run, while its loss falls. The loss is
+# judged only after this many blank steps, or after this share of the run.
+BLANK_STEPS, BLANK_SHARE = 1_000, 0.5
+# Over fewer losses than the least, noise hides a fall. The most bounds how slow a fall may be.
+_LEAST_LOSSES, _MOST_LOSSES, _JUDGE_EVERY_STEPS = 300, 2_000, 50
+# On AN4, from the third quarter of the blank steps to the last, a stuck loss fell by about 1%, and
+# that of a model about to write by 2.6% or more.
+_LEAST_FALL = 0.02
 _NAMED_CLIPS = 8
 _EVALUATION_LINE_SECONDS = 20.0
 
@@ -112,21 +117,31 @@ class Warnings(TrainerCallback):
     def __init__(self, schedule: Schedule) -> None:
         self._settings, self._progress = schedule.settings, schedule.progress
         self._given: set[str] = set()
+        self._blank_losses: deque[float] = deque(maxlen=_MOST_LOSSES)
+        self._stuck_message = (
+            "The model's output stays blank, and its loss has stopped falling. Check "
+            f"optimizer.learning_rate (now {self._settings.optimizer.learning_rate:g}), and that "
+            "the transcripts belong to their audio."
+        )
 
     def on_step(self, event: StepEvent) -> None:
         if clips := event.skipped_clips:
             names = ", ".join(clips[:_NAMED_CLIPS])
             more = ", and more in metrics.jsonl" * (len(clips) > _NAMED_CLIPS)
             warn(f"Step {event.step} is skipped: it is not finite with {names}{more}.")
-        blank_steps = self._progress.blank_in_a_row
-        blank_share = event.fraction * blank_steps / event.step
-        if blank_steps > max(BLANK_STEPS, self._settings.schedule.warmup_steps) or (
-            blank_share >= BLANK_SHARE and blank_steps >= 5
-        ):
-            self._warn_once(
-                "The model's output stays blank. Unless the run is simply very short, check "
-                f"optimizer.learning_rate (now {self._settings.optimizer.learning_rate:g}), and "
-                "that the transcripts belong to their audio."
+        if not self._progress.blank_in_a_row:
+            self._blank_losses.clear()
+        elif not event.skipped:
+            self._blank_losses.append(event.loss)
+        if event.step % _JUDGE_EVERY_STEPS == 0 and self._is_stuck(event):
+            self._warn_once(self._stuck_message)
+
+    def after_last_step(self) -> None:
+        was_blank = self._progress.blank_in_a_row > BLANK_SHARE * self._progress.step
+        if was_blank and self._stuck_message not in self._given:
+            warn(
+                "The run ended before the model began to write. Train for longer, or check "
+                f"optimizer.learning_rate (now {self._settings.optimizer.learning_rate:g})."
             )
 
     def on_evaluation(self, event: EvaluationEvent) -> None:
@@ -135,6 +150,16 @@ class Warnings(TrainerCallback):
                 "The dev loss keeps rising: the model is learning the training clips by heart. "
                 "The best model is kept. More data, augmentation or dropout would help."
             )
+
+    def _is_stuck(self, event: StepEvent) -> bool:
+        blank_steps, losses = self._progress.blank_in_a_row, list(self._blank_losses)
+        is_late = blank_steps > max(BLANK_STEPS, self._settings.schedule.warmup_steps) or (
+            event.fraction * blank_steps / event.step >= BLANK_SHARE
+        )
+        if not is_late or len(losses) < _LEAST_LOSSES:
+            return False
+        quarter = len(losses) // 4
+        return sum(losses[-quarter:]) > (1 - _LEAST_FALL) * sum(losses[-2 * quarter : -quarter])
 
     def _warn_once(self, message: str) -> None:
         if message not in self._given:

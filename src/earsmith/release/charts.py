@@ -86,8 +86,8 @@ def curves_chart(
 
 def dev_curve(history: History, name: str) -> Curve:
     """One figure of each evaluation, such as `wer` or `loss`, against the step."""
-    evaluations = history.evaluations
-    return [one["step"] for one in evaluations], [one.get(f"dev_{name}") for one in evaluations]
+    steps = [one["step"] for one in history.evaluations]
+    return steps, np.array([one.get(f"dev_{name}") for one in history.evaluations], dtype=float)
 
 
 def charts_of(history: History, corpus: CorpusRecord | None) -> dict[str, Markup]:

@@ -25,7 +25,7 @@ def environment(submission: Submission) -> dict[str, str]:
     """The pod's variables, which include earsmith's code and its requirements."""
     cluster, code = submission.cluster, _packed_package()
     extras = ["train", *["pretrained"] * submission.needs_transformers]
-    extras += ["s3"] * submission.needs_s3
+    extras += ["s3"] * submission.needs_s3 + submission.trackers
     parts = (
         code[start : start + _PART_CHARACTERS] for start in range(0, len(code), _PART_CHARACTERS)
     )

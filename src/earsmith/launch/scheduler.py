@@ -51,6 +51,7 @@ class Submission:
     environment: dict[str, str] = field(default_factory=dict)
     needs_s3: bool = False
     needs_transformers: bool = False
+    trackers: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

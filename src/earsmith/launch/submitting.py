@@ -14,6 +14,7 @@ from earsmith.errors import JobError, UserError
 from earsmith.files import remove
 from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.launch.scheduler import Submission, scheduler_named
+from earsmith.launch.trackers import tracker_environment, trackers_of
 from earsmith.lock import live_holder
 from earsmith.runs.folder import Run
 from earsmith.settings.cluster import Cluster
@@ -74,6 +75,7 @@ def _for_nodes(request: TrainRequest, cluster: Cluster, dry_run: bool) -> Submis
     paths = [path.absolute() for path in (corpus, *named) if path.exists()]
     folders = [Path.cwd(), run.path.absolute(), *(p if p.is_dir() else p.parent for p in paths)]
     environment = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+    environment |= tracker_environment(request.settings.execution)
     name = request.settings.model.name or ""
     if (is_on_hub(name) or name == AUTO) and find_spec("huggingface_hub"):
         from huggingface_hub.constants import HF_HUB_CACHE
@@ -127,7 +129,9 @@ def _for_pods(request: TrainRequest, cluster: Cluster) -> Submission:
         environment={
             "HF_HOME": posixpath.join(cluster.mount, "huggingface"),
             **({} if request.trial else {"EARSMITH_RUN": in_pod.output}),
+            **tracker_environment(request.settings.execution),
         },
+        trackers=trackers_of(request.settings.execution),
         needs_s3=bool(url and url.is_s3),
         needs_transformers="/" in (model.name or "") or model.name == AUTO or bool(model.init),
     )

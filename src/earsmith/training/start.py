@@ -22,6 +22,7 @@ from earsmith.launch.stops import stop_requests
 from earsmith.launch.submitting import check_is_idle, submit
 from earsmith.launch.supervising import supervise, supervise_node
 from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, rank_from_environment
+from earsmith.launch.trackers import require_trackers
 from earsmith.runs.folder import Run
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.loading import validated
@@ -39,6 +40,7 @@ def train_here(request: TrainRequest, callbacks: Sequence[Callback]) -> TrainRes
     on_event = event_handler(callbacks)
     request = _with_checked_paths(request)
     require_extra("torch", "train", "Training")
+    require_trackers(request.settings.execution)
     execution, chain, node = request.settings.execution, request.run.chain, node_of_job()
     rank = None if node else rank_from_environment()
     is_alone = not node and not rank
@@ -64,6 +66,8 @@ def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) 
     run = request.run
     if cluster.scheduler != "kubeflow":  # A pod's paths mean nothing here.
         request = _with_checked_paths(request)
+        if not (cluster.image or cluster.python or cluster.modules):  # The job uses this Python.
+            require_trackers(request.settings.execution)
     run.check_is_ours()
     if dry_run or cluster.scheduler == "kubeflow-local":
         return submit(request, cluster, dry_run=dry_run)

@@ -1,11 +1,13 @@
 import bz2
 import gzip
+import os
 import random
 
 import pytest
 from support import IN_CI, WITHOUT_TORCH, index_of, run_cli, shared
 
 import earsmith
+from earsmith.decoding import lm_cache
 from earsmith.decoding.lm_cache import open_lm
 from earsmith.decoding.ngrams import ROOT, START, advance
 
@@ -129,6 +131,29 @@ def test_other_tools_files_are_read_and_cached(tmp_path, name):
     assert cache.stat().st_mtime_ns == written
     cache.write_bytes(cache.read_bytes()[:500])
     assert open_lm(path).words == model.words
+
+
+def test_a_damaged_cache_is_made_again(tmp_path):
+    def contents(model):
+        return model.digest, list(model.words), [array.tolist() for array in model.trie]
+
+    expected, chance = contents(built(tmp_path, random_sentences(0, 50))), random.Random(0)
+    whole = (cache := tmp_path / "lm.arpa.earsmith").read_bytes()
+    for _ in range(60):
+        damaged = bytearray(whole)
+        damaged[chance.randrange(len(whole))] ^= 1 << chance.randrange(8)
+        cache.write_bytes(damaged)
+        assert contents(open_lm(tmp_path / "lm.arpa")) == expected
+
+
+def test_a_large_file_that_keeps_its_size_and_date_is_still_seen_to_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(lm_cache, "_TRUST_STAMP_BYTES", 0)
+    built(tmp_path, ["a q"])
+    before = (path := tmp_path / "lm.arpa").stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # The file system's clock is coarse.
+        path.write_text(path.read_text().replace("q", "z"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "z" in open_lm(path).words
 
 
 def test_a_changed_file_is_not_served_from_the_cache(tmp_path):

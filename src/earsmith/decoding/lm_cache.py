@@ -1,11 +1,17 @@
-"""Opening an ARPA file. It is parsed once into an Arrow file beside it, which is then mapped."""
+"""Opening an ARPA file. It is parsed once into an Arrow file beside it, which is then mapped.
+
+That cache is hashed whenever it is opened, and made again if it is damaged.
+"""
 
 import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import xxhash
 
 from earsmith.console import note, size
 from earsmith.decoding.arpa_reader import read_arpa
@@ -25,30 +31,52 @@ _COLUMNS = {
     "words": pa.large_string(),
 }
 _SCHEMA = pa.schema((name, pa.large_list(kind)) for name, kind in _COLUMNS.items())
-# Above this size, a file with the cached size and date is not hashed again.
+# Above this size, a file with the cached size and dates is not hashed again.
 _TRUST_STAMP_BYTES = 64_000_000
 _SLOW_READ_BYTES = 20_000_000
+# Up to this size, a cache without a checksum is compared with the parsed file, and left as it is.
+_KEEP_OLD_CACHE_BYTES = 1_000_000
 _KENLM_MAGIC = b"mmap lm http://kheafield.com/code"
 _SPHINX_MAGICS = (b"Trie Language Model", b"Darpa Trigram LM")
+
+
+class _Cached(NamedTuple):
+    model: NgramModel
+    stamp: list[int]
+    """The ARPA file's size, and its dates of modification and of change."""
+    is_checked: bool
+    """False for the cache of an earlier release, which has no checksum."""
 
 
 def open_lm(path: Path) -> NgramModel:
     check_kind(path)
     cache = path.with_name(path.name + CACHE_SUFFIX)
     stat = path.stat()
-    stamp = [stat.st_size, stat.st_mtime_ns]
-    cached, cached_stamp = _read_cache(cache) or (None, None)
-    if cached and cached_stamp == stamp and stat.st_size > _TRUST_STAMP_BYTES:
-        return cached
+    # Renaming and `cp -p` keep the date of modification, but not the date of change.
+    stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    cached, trusts_stamp = _read_cache(cache), stat.st_size > _TRUST_STAMP_BYTES
+    if cached and cached.is_checked and cached.stamp == stamp and trusts_stamp:
+        return cached.model
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if cached and cached.digest == digest:
-        return cached
+    if cached and cached.is_checked and cached.model.digest == digest:
+        if trusts_stamp:  # The file was copied or touched. A new stamp spares later calls its hash.
+            with suppress(OSError):
+                _write_cache(cache, cached.model, stamp)
+        return cached.model
 
     is_slow = stat.st_size > _SLOW_READ_BYTES
     if is_slow:
         note(f"Reading {path} ({size(stat.st_size)}). Later calls use {cache.name} beside it.")
     model = read_arpa(path, digest)
+    is_small = stat.st_size <= _KEEP_OLD_CACHE_BYTES
+    if (
+        cached
+        and not cached.is_checked
+        and is_small
+        and _checksum(cached.model) == _checksum(model)
+    ):
+        return cached.model
     try:
         _write_cache(cache, model, stamp)
     except OSError as error:
@@ -59,8 +87,8 @@ def open_lm(path: Path) -> NgramModel:
             )
         return model
     # The mapped copy costs no private memory, and processes share it.
-    mapped, _ = _read_cache(cache) or (model, None)
-    return mapped if mapped.digest == digest else model
+    mapped = _read_cache(cache)
+    return mapped.model if mapped and mapped.model.digest == digest else model
 
 
 def check_kind(path: Path) -> None:
@@ -88,8 +116,8 @@ def check_kind(path: Path) -> None:
         raise UserError(f"{path} is the cache of a language model. Name the ARPA file beside it.")
 
 
-def _read_cache(cache: Path) -> tuple[NgramModel, list[int]] | None:
-    """The model, and its ARPA file's size and date. None if it is absent, damaged or outdated."""
+def _read_cache(cache: Path) -> _Cached | None:
+    """None if it is absent, damaged or of another version."""
     with suppress(OSError, ValueError, KeyError, TypeError, IndexError, pa.ArrowException):
         reader = pa.ipc.open_file(pa.memory_map(str(cache)))
         header = json.loads(reader.schema.metadata[b"earsmith"])
@@ -103,13 +131,23 @@ def _read_cache(cache: Path) -> tuple[NgramModel, list[int]] | None:
                 len(words) < nodes == len(trie.log10) == len(trie.shorter)
                 and 0 < contexts == len(trie.first_child) - 1 <= nodes
             ):
-                return NgramModel(words.to_pylist(), trie, header["digest"]), header["stamp"]
+                model = NgramModel(words.to_pylist(), trie, header["digest"])
+                is_checked = "checksum" in header
+                if not is_checked or header["checksum"] == _checksum(model):
+                    return _Cached(model, header["stamp"], is_checked)
     return None
 
 
+def _checksum(model: NgramModel) -> str:
+    hashed = xxhash.xxh3_64("\n".join([model.digest, *model.words]).encode())
+    for array in model.trie:
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()
+
+
 def _write_cache(cache: Path, model: NgramModel, stamp: list[int]) -> None:
-    header = json.dumps({**_FORMAT, "digest": model.digest, "stamp": stamp})
-    schema = _SCHEMA.with_metadata({"earsmith": header})
+    header = {**_FORMAT, "digest": model.digest, "stamp": stamp, "checksum": _checksum(model)}
+    schema = _SCHEMA.with_metadata({"earsmith": json.dumps(header)})
     arrays = [*map(pa.array, model.trie), pa.array(model.words, pa.large_string())]
     columns = [pa.LargeListArray.from_arrays([0, len(array)], array) for array in arrays]
     with (

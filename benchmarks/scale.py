@@ -16,6 +16,8 @@ from harness import EARSMITH, PEERS, WORK, Row, measure, peer_python, print_tabl
 
 import earsmith
 import earsmith.training.run_job
+from earsmith.checksums import checked_record, file_checksum, with_checksum
+from earsmith.files import write_json
 from earsmith.planning.epoch import plan_epoch
 
 CLIPS, PEER_CLIPS, BATCH_SECONDS = 1_000_000, 50_000, 600
@@ -65,6 +67,9 @@ def first_steps(store, scratch):
     index = pq.read_table(store / "index.parquet")
     train = np.flatnonzero(np.array(index["split"]) == "train")
     pq.write_table(index.take(np.resize(train, CLIPS)), store / "index.parquet", compression="zstd")
+    header = checked_record(json.loads((store / "store.json").read_text()))
+    header["checksums"]["index.parquet"] = file_checksum(store / "index.parquet")
+    write_json(store / "store.json", with_checksum(header))
     reached = []
 
     class Stopwatch(earsmith.Callback):

@@ -17,6 +17,7 @@ import pytest
 import soundfile
 
 import earsmith
+from earsmith.checksums import checked_record, file_checksum, with_checksum
 from earsmith.families.building import build_model, family_of
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -118,6 +119,20 @@ def write_files(folder, files):
 
 def index_of(store):
     return pyarrow.parquet.read_table(Path(store) / "index.parquet").to_pylist()
+
+
+def edit_header(store, **fields):
+    """Change store.json as its writer would have. A field that is None is dropped."""
+    header = checked_record(json.loads((store / "store.json").read_text())) | fields
+    kept = {key: value for key, value in header.items() if value is not None}
+    (store / "store.json").write_text(json.dumps(with_checksum(kept)))
+
+
+def replace_index(store, table):
+    pyarrow.parquet.write_table(table, store / "index.parquet")
+    checksums = json.loads((store / "store.json").read_text())["checksums"]
+    index = {"index.parquet": file_checksum(store / "index.parquet")}
+    edit_header(store, checksums=checksums | index)
 
 
 def rows_of(table):

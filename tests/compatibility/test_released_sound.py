@@ -4,7 +4,10 @@ import numpy as np
 from recordings import encoded, pitches, saved
 from support import index_of, tone, write_files
 
+import earsmith
+from earsmith.checksums import Verification
 from earsmith.store.reader import Store
+from earsmith.store.verifying import verify_store
 
 
 def test_a_released_store_gives_every_clip_whole_at_its_indexed_length(release, tmp_path):
@@ -23,6 +26,9 @@ def test_a_released_store_gives_every_clip_whole_at_its_indexed_length(release, 
     }
     texts = {f"{name.split('.')[0]}.txt": "yes" for name in files}
     release.prepare(write_files(tmp_path / "c", files | texts), tmp_path / "s", language="en")
+    verify_store(tmp_path / "s", found := Verification())
+    assert found.faults == []
+    assert earsmith.prepare(tmp_path / "c", tmp_path / "s", language="en")["clips"] == len(files)
     store, index = Store(tmp_path / "s"), index_of(tmp_path / "s")
     clips = {row["path"]: store.audio(number) for number, row in enumerate(index)}
     assert {path: len(clips[path]) for path in files} == {r["path"]: r["samples"] for r in index}

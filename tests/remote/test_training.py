@@ -8,6 +8,11 @@ import pytest
 from support import SMALL, PauseAt, as_flags, run_cli, steps_of
 
 import earsmith
+from earsmith.checksums import Verification, checked_record, with_checksum
+from earsmith.remote.places import place_named
+from earsmith.runs.folder import Run
+from earsmith.store.remote import RemoteStore
+from earsmith.store.verifying import verify_store
 from earsmith.training import start
 
 pytestmark = pytest.mark.slow
@@ -69,12 +74,32 @@ def test_an_interrupted_copy_is_no_store_and_continues(bucket, store, local_loss
     assert losses_of(run) == local_losses
 
 
+def test_damage_in_a_bucket_is_named_and_a_damaged_copy_is_fetched_again(bucket, store, tmp_path):
+    url, run = bucket.put_folder("store", store), Run(tmp_path / "run")
+    shard = (store / "audio-00000.tar").read_bytes()
+    copy = RemoteStore(place_named(url)).copied_into(run).path
+    (copy / "audio-00000.tar").write_bytes(bytes(len(shard)))
+    RemoteStore(place_named(url)).copied_into(run)
+    assert (copy / "audio-00000.tar").read_bytes() == shard
+
+    bucket.put("store/audio-00000.tar", shard[:1000] + b"odd" + shard[1003:])
+    remote, found = RemoteStore(place_named(url)), Verification()
+    named = f"{url}/audio-00000.tar is damaged"
+    with pytest.raises(earsmith.UserError, match=named):
+        list(map(remote.audio, range(len(remote.all))))
+    with pytest.raises(earsmith.UserError, match=named):
+        remote.copied_into(run)
+    verify_store(place_named(url), found)
+    assert [fault[: len(named) + 11] for fault in found.faults] == [f"{named}: 1 clip(s)"]
+
+
 def test_no_name_in_a_bucket_writes_outside_the_copy(bucket, store, tmp_path):
     url, run = bucket.put_folder("store", store), tmp_path / "a/b/run"
     for name in ("../../../escaped", "..", "/escaped"):
         bucket.put(f"store/{name}", b"text")
     header = json.loads((store / "store.json").read_text())
-    bucket.put("store/store.json", json.dumps(header | {"noise": ["../../../escaped"]}))
+    escaping = checked_record(header) | {"noise": ["../../../escaped"]}
+    bucket.put("store/store.json", json.dumps(with_checksum(escaping)))
     with pytest.raises(earsmith.UserError, match="escaped"):
         train(url, run)
     bucket.put("store/store.json", json.dumps(header))

@@ -5,7 +5,16 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from support import contents_of, index_of, run_cli, start_cli, wait_until, write_clip, write_files
+from support import (
+    contents_of,
+    edit_header,
+    index_of,
+    run_cli,
+    start_cli,
+    wait_until,
+    write_clip,
+    write_files,
+)
 
 import earsmith
 from earsmith.store import shards
@@ -172,9 +181,7 @@ def test_foreign_newer_and_cut_stores_are_refused(corpus, store, tmp_path):
 
 def test_a_header_that_lacks_an_optional_field_gets_its_default(store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "copy")
-    header = json.loads((copy / "store.json").read_text())
-    del header["noise"]
-    (copy / "store.json").write_text(json.dumps(header))
+    edit_header(copy, noise=None)
     assert Store(copy).noises() == []
 
 

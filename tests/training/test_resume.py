@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shlex
@@ -167,6 +168,17 @@ def test_a_run_with_its_own_store_outlives_its_corpus_moving(corpus, tmp_path):
     moved = shutil.copytree(corpus, tmp_path / "moved", copy_function=shutil.copy)
     earsmith.train(moved, tmp_path / "run", max_steps=6, language="EN", settings=SMALL)
     assert (state_of(tmp_path / "run")["state"], len(steps_of(tmp_path / "run"))) == ("finished", 6)
+
+
+def test_a_run_notices_that_its_corpus_has_changed_and_can_go_on_without_it(corpus, tmp_path):
+    corpus, run = shutil.copytree(corpus, tmp_path / "corpus"), tmp_path / "run"
+    train_until(1, corpus, run, max_steps=2, language="en", settings=SMALL)
+    rows = (corpus / "train.jsonl").read_text().splitlines()
+    rows[0] = json.dumps(json.loads(rows[0]) | {"speaker": "somebody else"})
+    (corpus / "train.jsonl").write_text("\n".join(rows))
+    with pytest.raises(earsmith.UserError, match=f"has changed since .* name {run}/data as"):
+        earsmith.train(corpus, run)
+    assert earsmith.train(run / "data", run)["state"] == "finished"
 
 
 def test_init_transfers_to_another_alphabet(trained, corpus, tmp_path):

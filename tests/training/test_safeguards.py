@@ -8,7 +8,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from safetensors.torch import load_file
-from support import SMALL, metrics_of, rows_of, state_of, steps_of, write_clip, write_files
+from support import (
+    SMALL,
+    metrics_of,
+    replace_index,
+    rows_of,
+    state_of,
+    steps_of,
+    write_clip,
+    write_files,
+)
 
 import earsmith
 from earsmith.models.tensors import read_tensors, write_tensors
@@ -198,7 +207,7 @@ def test_a_resume_on_the_last_step_of_a_million_clips_reads_no_earlier_audio(
 ):
     large, run = shutil.copytree(store, tmp_path / "large"), Run(tmp_path / "run")
     index = pq.read_table(large / "index.parquet")
-    pq.write_table(index.take(pa.array(np.arange(1_250_000) % len(index))), large / "index.parquet")
+    replace_index(large, index.take(pa.array(np.arange(1_250_000) % len(index))))
     earsmith.train(
         large,
         run.path,

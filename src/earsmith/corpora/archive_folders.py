@@ -43,12 +43,12 @@ class _OpenArchive:
 class _Members:
     """An archive's names and sizes, in arrays, which stay in memory after it is closed."""
 
-    def __init__(self, tree: FileTree, modified_ns: int) -> None:
+    def __init__(self, tree: FileTree, archive: FileStat) -> None:
         names = (posixpath.join(f, name) for f, files in tree.walk("/", 100) for name in files)
         sizes = sorted((os.fsencode(name), (tree.stat(name) or FileStat(0)).size) for name in names)
         self._names = np.array([name for name, _ in sizes], np.bytes_)
         self._sizes = np.array([size for _, size in sizes], np.int64)
-        self._modified_ns = modified_ns
+        self._archive = archive
 
     def _position(self, name: bytes) -> int:
         # NumPy would widen every name to compare it with a longer one.
@@ -58,7 +58,7 @@ class _Members:
         position = self._position(encoded := os.fsencode(name))
         if position == len(self._names) or self._names[position] != encoded:
             return None
-        return FileStat(int(self._sizes[position]), self._modified_ns)
+        return self._archive._replace(size=int(self._sizes[position]))
 
     def children(self, folder: str) -> Children:
         prefix = os.fsencode(f"{folder.rstrip('/')}/")
@@ -105,7 +105,7 @@ class ArchiveFolders(FileTree):
         if not (tree := open_archive(place, stat.size, self._scratch)):
             raise UserError(f"{place} is not an archive. Download it again, or move it away.")
         if name not in self._members:
-            self._members[name] = _Members(tree, stat.modified_ns)
+            self._members[name] = _Members(tree, stat)
             self.seekable &= tree.seekable
         return _OpenArchive(tree)
 

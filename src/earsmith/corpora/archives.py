@@ -70,6 +70,8 @@ def _reporting_damage(path: Place) -> AbstractContextManager[None]:
 
 
 class _ArchiveTree(FileTree):
+    is_archive = True
+
     def __init__(self, path: Place, byte_count: int) -> None:
         super().__init__(path)
         self._archive_bytes = byte_count

@@ -3,7 +3,7 @@
 import posixpath
 from typing import IO
 
-from earsmith.corpora.trees import Children, FileStat, FileTree
+from earsmith.corpora.trees import Children, FileStat, FileTree, remote_stat
 from earsmith.remote.url import Entries, Url
 
 
@@ -56,7 +56,7 @@ class RemoteTree(FileTree):
     def stat(self, name: str) -> FileStat | None:
         folder, base = posixpath.split(name)
         found = self._entries(folder).files.get(base)
-        return FileStat(found.size, found.modified_ns) if found else None
+        return remote_stat(found) if found else None
 
     def open(self, name: str) -> IO[bytes]:
         if (stat := self.stat(name)) is None:

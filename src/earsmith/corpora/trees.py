@@ -15,8 +15,10 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import IO, Any, NamedTuple
 
+from earsmith.checksums import bytes_checksum
 from earsmith.lock import LOCK_FILE
 from earsmith.remote.places import Place
+from earsmith.remote.url import ObjectStat
 
 _SOUND_KINDS = """
     wav wave bwf rf64 w64 flac mp3 mp2 mp1 mpa mpga ogg oga opus spx sph nist m4a m4b m4r aac adts
@@ -40,6 +42,20 @@ class Children(NamedTuple):
 class FileStat(NamedTuple):
     size: int
     modified_ns: int = 0
+    stamp: int = 0
+    """Changes whenever the file is written or another takes its name. 0 if that is unknown."""
+
+
+def local_stat(found: os.stat_result) -> FileStat:
+    # Renaming and `cp -p` keep the date of modification, but not the inode's date of change.
+    stamp = hash((found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
+    return FileStat(found.st_size, found.st_mtime_ns, stamp)
+
+
+def remote_stat(found: ObjectStat) -> FileStat:
+    is_known = found.modified_ns or found.tag
+    stamp = bytes_checksum(repr(tuple(found)).encode()) >> 1 if is_known else 0
+    return FileStat(found.size, found.modified_ns, stamp)
 
 
 class FileTree(ABC):
@@ -47,6 +63,8 @@ class FileTree(ABC):
 
     seekable = True
     """False for a compressed tar, whose members are only read efficiently in archive order."""
+    is_archive = False
+    """Whether `path` is one file that holds the whole corpus."""
 
     def __init__(self, path: Place, language: str | None = None) -> None:
         self.path = path
@@ -169,7 +187,7 @@ class Folder(FileTree):
             found = os.stat(name)  # noqa: PTH116 (pathlib is five times as slow)
         except (OSError, ValueError):
             return None
-        return FileStat(found.st_size, found.st_mtime_ns) if S_ISREG(found.st_mode) else None
+        return local_stat(found) if S_ISREG(found.st_mode) else None
 
     def open(self, name: str) -> IO[bytes]:
         return open(name, "rb")  # noqa: PTH123

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from earsmith.checksums import file_checksum
 from earsmith.console import ProgressBar, note, size
 from earsmith.errors import UserError
 from earsmith.files import remove, replacing, write_json
@@ -15,7 +16,7 @@ from earsmith.lock import LOCK_FILE
 from earsmith.remote.url import ObjectStat, RemoteError, Url, is_plain
 from earsmith.waiting import wait_for_lock
 
-# In a local copy, this file says which version of each remote file is being or has been copied.
+# In a local copy, this file gives the remote files' versions, and the checksums of those copied.
 _VERSIONS = ".versions.json"
 
 
@@ -28,16 +29,24 @@ def cache_folder(kind: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "earsmith" / kind
 
 
-def download_files(url: Url, files: Mapping[str, ObjectStat], folder: Path) -> None:
+def download_files(
+    url: Url,
+    files: Mapping[str, ObjectStat],
+    folder: Path,
+    expected: Mapping[str, str] | None = None,
+) -> None:
     """Make `folder` hold just these files of `url`. It continues an interrupted copy.
 
-    They arrive in the order given, so the file that marks the folder as whole goes last.
+    They arrive in the order given, so the file that marks the folder as whole goes last. A file
+    that has been damaged here is fetched again. One that arrives without its `expected` checksum is
+    refused.
     """
     if odd := [name for name in files if "/" in name or not is_plain(name)]:
         raise UserError(f"{url} names the file {odd[0]!r}, which lies outside it. Make it again.")
     with wait_for_lock(folder, f"fetching {url}"):
-        _discard_stale(folder, files)
-        missing = {name: stat for name, stat in files.items() if _size(folder / name) != stat.size}
+        versions = {name: list(stat) for name, stat in files.items()}
+        checksums = _discard_stale(folder, versions)
+        missing = {name: stat for name, stat in files.items() if name not in checksums}
         if not missing:
             return
         needed, free = sum(stat.size for stat in missing.values()), shutil.disk_usage(folder).free
@@ -55,6 +64,13 @@ def download_files(url: Url, files: Mapping[str, ObjectStat], folder: Path) -> N
                         raise RemoteError(
                             f"{url / name} changed while it was read. Run the same command again."
                         )
+                    checksums[name] = file_checksum(partial)
+                    if (expected or {}).get(name) not in (None, checksums[name]):
+                        raise UserError(
+                            f"{url / name} is damaged: it fails its checksum. Run the same command "
+                            "to fetch it again. If that fails too, upload it anew."
+                        )
+                write_json(folder / _VERSIONS, {"versions": versions, "checksums": checksums})
                 bar.advance(stat.size // 10**6)
 
 
@@ -67,24 +83,27 @@ def upload_files(files: Mapping[str, Path], url: Url) -> None:
             bar.advance(sizes[name] // 10**6)
 
 
-def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.exists() else None
-
-
 def _is_same(now: ObjectStat, listed: ObjectStat, copy: Path) -> bool:
     """Dates are left out, since a listing may round them differently."""
     return now.tag == listed.tag and now.size == listed.size == copy.stat().st_size
 
 
-def _discard_stale(folder: Path, files: Mapping[str, ObjectStat]) -> None:
-    """Empty the folder if it holds other versions. In any case, delete a killed copy's leavings."""
-    versions, kept = {name: list(stat) for name, stat in files.items()}, {LOCK_FILE}
-    with suppress(OSError, ValueError):
-        if json.loads((folder / _VERSIONS).read_text("utf-8")) == versions:
-            kept |= {_VERSIONS, *files}
+def _discard_stale(folder: Path, versions: Mapping[str, object]) -> dict[str, str]:
+    """Delete all but the whole copies of these versions, and return the checksums of those."""
+    checksums = {}
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        saved = json.loads((folder / _VERSIONS).read_text("utf-8"))
+        if saved["versions"] == versions:
+            checksums = dict(saved["checksums"])
+    whole = {
+        name: checksums[name]
+        for name in checksums.keys() & versions.keys()
+        if (folder / name).is_file() and file_checksum(folder / name) == checksums[name]
+    }
     # The file that arrives last goes first, so that what is left never looks whole.
-    for name in dict.fromkeys([*reversed(list(files)), *os.listdir(folder)]):  # noqa: PTH208
-        if name not in kept:
+    if whole.keys() != versions.keys():
+        whole.pop(list(versions)[-1], None)
+    for name in dict.fromkeys([*reversed(list(versions)), *os.listdir(folder)]):  # noqa: PTH208
+        if name not in whole and name not in (LOCK_FILE, _VERSIONS):
             remove(folder / name)
-    if _VERSIONS not in kept:
-        write_json(folder / _VERSIONS, versions)
+    return whole

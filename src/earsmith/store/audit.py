@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from earsmith.console import warn
 from earsmith.corpora.utterance import SPLITS
 from earsmith.store.blocklist import match_blocklist, read_blocklist
+from earsmith.store.header import Findings, StoreHeader
 from earsmith.store.listing import Listing
-from earsmith.store.reader import Findings, StoreHeader
 from earsmith.store.transcripts import transcript_findings, transcript_notes
 
 

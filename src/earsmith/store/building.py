@@ -23,12 +23,13 @@ from earsmith.remote.url import Url
 from earsmith.settings.data import DataSettings, Limit
 from earsmith.store.audit import without_blocked
 from earsmith.store.estimate import PROBED_CLIPS, estimate_sizes
+from earsmith.store.header import DamagedStoreError, Provenance
 from earsmith.store.identity import (
     PENDING,
     OtherStoreError,
-    archives_are_unchanged,
     check_folder,
-    checked_store,
+    check_is_same,
+    difference_of,
     fingerprint_of,
     mark_pending,
     source_record,
@@ -36,7 +37,7 @@ from earsmith.store.identity import (
 )
 from earsmith.store.list_clips import list_clips
 from earsmith.store.listing import Listing
-from earsmith.store.reader import HEADER, Provenance, Store
+from earsmith.store.reader import HEADER, Store
 from earsmith.store.remote import (
     RemoteStore,
     check_can_upload,
@@ -45,10 +46,12 @@ from earsmith.store.remote import (
     upload_store,
 )
 from earsmith.store.splits import clip_keys, with_splits
+from earsmith.store.stamps import archives_are_unchanged, corpus_stamp
 from earsmith.store.subsets import within_limit
 from earsmith.store.survey import sampled_listing
 from earsmith.store.transcripts import with_alphabet
 from earsmith.store.unused import unused_parts
+from earsmith.store.verifying import check_whole
 from earsmith.store.writer import check_some_are_usable, write_store
 from earsmith.text.normalise import NORMALISER_VERSION
 from earsmith.waiting import wait_for_lock
@@ -99,9 +102,10 @@ def build_store(
     if isinstance(folder, Url):
         return _build_remote_store(corpora, folder, settings)
     check_folder(folder)
+    # A run that continues checks each clip as it reads it, and should not wait for them all.
+    reads_shards = replaces is None
     if (folder / HEADER).exists() and archives_are_unchanged(Store(folder), corpora, settings):
-        note(f"{folder} is up to date.")
-        return Store(folder)
+        return _up_to_date(Store(folder), reads_shards=reads_shards)
     begun = version_begun_in(folder)
     for version in range(1, NORMALISER_VERSION) if replaces and not begun else ():
         with open_listing(corpora, settings, folder, version) as listing:
@@ -110,7 +114,7 @@ def build_store(
                 return store_from_listing(listing, folder, settings, notes)
     with open_listing(corpora, settings, folder, begun or NORMALISER_VERSION) as listing:
         listing, notes = _with_audit(listing, settings)
-        store = store_from_listing(listing, folder, settings, notes)
+        store = store_from_listing(listing, folder, settings, notes, reads_shards=reads_shards)
     if store.normaliser.version < NORMALISER_VERSION:
         note(f"{folder} keeps the texts of an earlier normaliser. Another folder gets today's.")
     if not settings.limit and (dev_clips := len(store.split("dev"))) < _FEW_DEV_CLIPS:
@@ -122,7 +126,10 @@ def build_store(
 
 
 def _build_remote_store(corpora: Sequence[Place], url: Url, settings: DataSettings) -> Store:
-    """The store is built on this machine, where the same command finds it again, and uploaded."""
+    """The store is built on this machine, where the same command finds it again, and uploaded.
+
+    The shards of one that is there already are not checked, since that would download them all.
+    """
     work = folder_for(url, cache_folder("uploads"))
     folder = work / "store"
     with wait_for_lock(work, f"preparing {url}"):
@@ -132,24 +139,36 @@ def _build_remote_store(corpora: Sequence[Place], url: Url, settings: DataSettin
         else:
             check_is_free(url)
         if store and archives_are_unchanged(store, corpora, settings):
-            note(f"{url} is up to date.")
-            return store
-        version = store.normaliser.version if store else version_begun_in(folder)
+            return _up_to_date(store, reads_shards=False)
+        try:
+            version = store.normaliser.version if store else version_begun_in(folder)
+        except DamagedStoreError:
+            shutil.rmtree(folder)
+            version = None
         with open_listing(corpora, settings, work, version or NORMALISER_VERSION) as listing:
             listing, notes = _with_audit(listing, settings)
             check_some_are_usable(listing)
             if store:
-                return checked_store(store, listing, settings)
+                check_is_same(store, listing, settings)
+                return _up_to_date(store, reads_shards=False)
             check_can_upload(url, fingerprint_of(listing, settings))
             note(f"Building the store in {folder} first. XDG_CACHE_HOME names another disk.")
             try:
                 built = store_from_listing(listing, folder, settings, notes)
-            except OtherStoreError:  # An earlier command built it, and uploaded none of it.
+            except (OtherStoreError, DamagedStoreError):  # An earlier command left it here.
                 shutil.rmtree(folder)
                 built = store_from_listing(listing, folder, settings, notes)
         upload_store(built, url)
         shutil.rmtree(folder)
     return RemoteStore(url)
+
+
+def change_since(store: Store, corpus: Place, settings: DataSettings) -> str | None:
+    """As `difference_of`, for a corpus that is yet to be listed."""
+    if archives_are_unchanged(store, [corpus], settings):
+        return None
+    with open_listing([corpus], settings, store.path, store.normaliser.version) as listing:
+        return difference_of(store, _with_audit(listing, settings)[0], settings)
 
 
 def sample_store(
@@ -177,7 +196,12 @@ def _with_audit(listing: Listing, settings: DataSettings) -> tuple[Listing, list
 
 
 def store_from_listing(
-    listing: Listing, folder: Path, settings: DataSettings, notes: Sequence[str]
+    listing: Listing,
+    folder: Path,
+    settings: DataSettings,
+    notes: Sequence[str],
+    *,
+    reads_shards: bool = True,
 ) -> Store:
     """Write a listing that has its splits as a store, unless the folder already holds it."""
     check_some_are_usable(listing)
@@ -190,7 +214,14 @@ def store_from_listing(
                     note(text)
                 _write(listing, folder, settings, fingerprint)
                 return Store(folder)
-    return checked_store(Store(folder), listing, settings)
+    check_is_same(store := Store(folder), listing, settings)
+    return _up_to_date(store, reads_shards=reads_shards)
+
+
+def _up_to_date(store: Store, *, reads_shards: bool) -> Store:
+    check_whole(store, reads_shards=reads_shards)
+    note(f"{store.place} is up to date.")
+    return store
 
 
 def _write(listing: Listing, folder: Path, settings: DataSettings, fingerprint: str) -> None:
@@ -198,6 +229,7 @@ def _write(listing: Listing, folder: Path, settings: DataSettings, fingerprint: 
         "fingerprint": fingerprint,
         "sources": [source_record(source) for source in listing.sources],
         "newest_audio_ns": int(listing.array("modified_ns").max()),
+        "corpus_stamp": corpus_stamp(listing),
         "settings": settings.model_dump(),
     }
     kept, stored_bytes = _within_limit(listing, settings)

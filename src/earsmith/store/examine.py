@@ -169,7 +169,7 @@ def _examine(
     return ExaminedClip(
         request.row,
         samples=recording.length,
-        digest=_digest(recording),
+        digest=sound_digest(recording),
         data=data,
         suffix=suffix,
         # A segment that is cut short has been rejected.
@@ -187,7 +187,7 @@ def encode_audio(samples: NDArray[np.float32], suffix: str) -> bytes:
     return file.getvalue()
 
 
-def _digest(recording: Recording) -> int:
+def sound_digest(recording: Recording) -> int:
     """A hash of the decoded sound, so that a copy with other tags or container still matches."""
     coarse_samples = np.rint(recording.samples[::23] * 1024).astype(np.int32)
     digest = hashlib.blake2b(coarse_samples.tobytes(), digest_size=7, salt=b"%d" % recording.length)

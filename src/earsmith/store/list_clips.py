@@ -114,6 +114,7 @@ def table_of(
             "source": [number] * len(chunk),
             "bytes": [stat.size for stat in stats],
             "modified_ns": [stat.modified_ns for stat in stats],
+            "stamp": [stat.stamp for stat in stats],
             "is_extra": [is_extra] * len(chunk),
             "has_text": [row.text is not ABSENT for row in chunk],
         }

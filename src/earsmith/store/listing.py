@@ -39,6 +39,7 @@ SCHEMA = pa.schema(
         "source": pa.int32(),
         "bytes": pa.int64(),
         "modified_ns": pa.int64(),
+        "stamp": pa.int64(),
         "is_extra": pa.bool_(),
         "has_text": pa.bool_(),
     }

@@ -1,7 +1,6 @@
 """Finding a run's store, and the record of the corpus that a run keeps if its store is lost."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import PurePath
 from typing import TypedDict
 
@@ -12,6 +11,7 @@ from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
 from earsmith.remote.places import Place
 from earsmith.runs.folder import Run
+from earsmith.store.header import DamagedStoreError
 from earsmith.store.reader import Clips, Store
 from earsmith.store.remote import store_at
 
@@ -51,13 +51,22 @@ class CorpusRecord(TypedDict):
 
 
 def store_of_run(run: Run, *other_places: Place) -> Store | None:
-    """The store that the run was trained on, or None if it is in none of the known places."""
-    state = run.state()
+    """The store that the run was trained on, or None if it is in none of the known places.
+
+    If only a damaged store is found, that is an error. Going on without it would change results.
+    """
+    state, damage = run.state(), None
     recorded = [run.path / name for name in state.get("store_places", [])]
     for place in (run.data, *recorded, *other_places):
-        with suppress(UserError, OSError):
+        try:
             if (store := store_at(place)).fingerprint == state.get("store"):
                 return store
+        except DamagedStoreError as error:
+            damage = damage or error
+        except (UserError, OSError):
+            continue
+    if damage:
+        raise damage
     return None
 
 

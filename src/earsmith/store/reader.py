@@ -3,135 +3,74 @@
 import os
 import threading
 import weakref
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import soxr
 from numpy.typing import NDArray
 
-from earsmith.audio.blocks import DecodeOptions
-from earsmith.audio.decode import SAMPLE_RATE, AudioError, decode, read_audio
+from earsmith.audio.blocks import DecodeOptions, Remark
+from earsmith.audio.decode import SAMPLE_RATE, AudioError, Recording, decode_native
+from earsmith.checksums import bytes_checksum
 from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
-from earsmith.files import read_versioned
 from earsmith.machine.cores import usable_cores
 from earsmith.remote.places import Place
 from earsmith.settings.data import Limit
 from earsmith.store.blocklist import clip_name, match_blocklist
+from earsmith.store.digests import LENGTH_TOLERANCE_SAMPLES, DigestCheck, find_damage
+from earsmith.store.header import FIX, DamagedStoreError, damaged, read_header, unreadable
+from earsmith.store.index import Index
 from earsmith.store.shards import JOURNAL, shard_name
 from earsmith.store.subsets import within_limit
-from earsmith.text.normalise import Normaliser, SavedNormaliser
+from earsmith.text.normalise import Normaliser
 
-STORE_VERSION = 1
 HEADER, INDEX, REJECTED = "store.json", "index.parquet", "rejected.tsv"
+# A folder that holds all of these is a store, even if it has lost its header.
+STORE_MARKERS = (REJECTED, INDEX, shard_name(0))
 _MAX_OPEN_SHARDS = 256
 _AS_STORED = DecodeOptions(is_stored=True)
-# Another build of the decoder may end a compressed clip a little sooner or later.
-_LENGTH_TOLERANCE_SAMPLES = SAMPLE_RATE // 10
-_FIX = "Copy the store again, or delete it and prepare it anew."
-
-
-class SourceRecord(TypedDict):
-    """One of the corpora that a store was made from."""
-
-    path: str
-    archive: NotRequired[list[int]]
-    """An archive's size in bytes and its modification time in nanoseconds."""
-    layout: str
-    release: str | None
-    licence: str | None
-
-
-class Findings(TypedDict):
-    """What the audit reports without rejecting a clip."""
-
-    repeated_audio_in_train: int
-    shared_speakers: dict[str, int]
-    """Counts by pair of splits, such as "train and dev"."""
-    shared_sentences: dict[str, int]
-    clips_with_digits: int
-    clips_with_symbols: int
-    clips_with_guessed_numbers: NotRequired[int]
-    """Absent in a store of normaliser version 1."""
-
-
-class Provenance(TypedDict):
-    """The fields of the header that say what a store was made from."""
-
-    fingerprint: str
-    sources: list[SourceRecord]
-    newest_audio_ns: int
-    settings: dict[str, Any]
-    """The fields of `DataSettings`."""
-
-
-class StoreHeader(Provenance):
-    """The content of store.json. A new field needs an entry in `HEADER_DEFAULTS`."""
-
-    format: str
-    version: int
-    task: Task
-    language: str
-    normaliser: SavedNormaliser
-    shard_bytes: list[int]
-    noise: list[str]
-    """The names of the noise files in the store's folder."""
-    rejected: dict[str, dict[str, int]]
-    """Counts by split, and then by reason."""
-    findings: Findings
-    unused: list[str]
-    """A sentence on each part of the corpora that was left out: a table, a column, a channel."""
-
-
-# The value of each optional field for a header that lacks it. A field that is listed here can be
-# added to the format without a new STORE_VERSION.
-HEADER_DEFAULTS: dict[str, object] = {"noise": [], "unused": []}
-
-
-def _read_header(path: Path) -> StoreHeader:
-    saved = read_versioned(path, "store", STORE_VERSION)
-    return cast(StoreHeader, deepcopy(HEADER_DEFAULTS) | saved)
 
 
 def is_store(path: Path) -> bool:
-    """Whether `path` is a store. An unfinished one counts, so that opening it says so."""
-    return (path / HEADER).exists() or (path / JOURNAL).exists()
+    """Whether `path` is a store. An unfinished or damaged one counts, so that opening says so."""
+    return (path / HEADER).exists() or (path / JOURNAL).exists() or has_store_files(path)
+
+
+def has_store_files(path: Path) -> bool:
+    return all((path / name).exists() for name in STORE_MARKERS)
 
 
 class Store:
     """A finished store, open for reading. Columns of the index are loaded on first use."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, needs_shards: bool = True) -> None:
+        """With `needs_shards`, a shard that is missing or cut short is refused at once."""
         if not (path / HEADER).exists():
             if (path / JOURNAL).exists():
                 raise UserError(
                     f"{path} is not finished. Run its `earsmith prepare` command again."
                 )
+            if has_store_files(path):
+                raise damaged(path / HEADER, "it is missing")
             raise UserError(
                 f"{path} is not a store. Make one with: earsmith prepare CORPUS -o STORE"
             )
-        self.path, self.header = path, _read_header(path / HEADER)
-        try:
-            self.task: Task = self.header["task"]
-            self.normaliser = Normaliser.from_dict(self.header["normaliser"])
-            self.fingerprint: str = self.header["fingerprint"]
-            sizes = {
-                shard_name(number): size for number, size in enumerate(self.header["shard_bytes"])
-            }
-        except (KeyError, TypeError) as error:
-            raise UserError(f"{path / HEADER} lacks {error}. {_FIX}") from error
-        for name, size in sizes.items():
-            if (found := self._size_of(name)) is None or found < size:
-                raise UserError(f"{self.place / name} is missing or cut short. {_FIX}")
-        self._columns: dict[str, pa.ChunkedArray] = {}
-        self._descriptors: dict[int, int] = {}
+        self.path, self.header = path, read_header(path / HEADER)
+        self.task: Task = self.header["task"]
+        self.normaliser = Normaliser.from_dict(self.header["normaliser"])
+        self.fingerprint, self.checksums = self.header["fingerprint"], self.header["checksums"]
+        self.shards = list(map(shard_name, range(len(self.header["shard_bytes"]))))
+        for shard in range(len(self.shards)) if needs_shards else ():
+            self.check_size(shard)
+        self.index = Index(path / INDEX, self.place / INDEX, self.header)
+        self.digest_check = DigestCheck(self.index, self.place)
+        self._descriptors: dict[str, int] = {}
         self._lock = threading.Lock()
         # Any number of threads may wait for the disk, but decoders that share a core evict each
         # other's cache, so only one runs per core.
@@ -144,19 +83,21 @@ class Store:
         return self.path
 
     def _size_of(self, name: str) -> int | None:
-        return (self.path / name).stat().st_size if (self.path / name).exists() else None
+        return (self.path / name).stat().st_size if (self.path / name).is_file() else None
+
+    def file_size(self, name: str) -> int:
+        if (size := self._size_of(name)) is None:
+            raise damaged(self.place / name, "it is missing")
+        return size
+
+    def check_size(self, shard: int) -> None:
+        if (self._size_of(name := self.shards[shard]) or 0) < self.header["shard_bytes"][shard]:
+            raise DamagedStoreError(
+                f"{self.place / name} is missing or cut short, so the store is damaged. {FIX}"
+            )
 
     def column(self, name: str) -> pa.ChunkedArray:
-        with self._lock:
-            if name not in self._columns:
-                try:
-                    with pq.ParquetFile(self.path / INDEX) as index:
-                        self._columns[name] = pa.chunked_array(
-                            [index.read([name])[name].combine_chunks()]
-                        )
-                except (OSError, KeyError, pa.ArrowException) as error:
-                    raise UserError(f"{self.place / INDEX} cannot be read. {_FIX}") from error
-            return self._columns[name]
+        return self.index.column(name)
 
     @cached_property
     def all(self) -> "Clips":
@@ -169,39 +110,80 @@ class Store:
     def _audio_locations(self) -> list[NDArray[np.int64]]:
         return [self.column(name).to_numpy() for name in ("shard", "offset", "size")]
 
+    @cached_property
+    def _clip_checksums(self) -> NDArray[np.uint64] | None:
+        return self.column("checksum").to_numpy() if self.checksums else None
+
+    def clip_bytes(self, row: int) -> bytes:
+        """A row's audio as it is stored. Thread-safe."""
+        shard, offset, size = (int(column[row]) for column in self._audio_locations)
+        data, checksums = self.read(self.shards[shard], offset, size), self._clip_checksums
+        if checksums is not None and bytes_checksum(data) != int(checksums[row]):
+            raise self._damaged_clip(row, "fails its checksum")
+        return data
+
     def audio(self, row: int) -> NDArray[np.float32]:
         """A row's samples at 16 kHz. Thread-safe."""
-        shard, offset, size = (int(column[row]) for column in self._audio_locations)
-        data = self._read(shard, offset, size)
-        try:
+        data, recording = self.decoded(row)
+        if not self.checksums:
+            self.digest_check.warn_if_odd(row, data, recording, self.decoded)
+        samples, length = recording.samples, self.column("samples")[row].as_py()
+        if recording.rate != SAMPLE_RATE:
             with self._decoder_slots:
-                samples = decode(data, _AS_STORED)
-        except AudioError as error:
-            path = self.column("path")[row].as_py()
-            raise UserError(
-                f"{self.place / shard_name(shard)} is damaged at {path}. {_FIX}"
-            ) from error
-        length = self.column("samples")[row].as_py()
-        if len(samples) > length + _LENGTH_TOLERANCE_SAMPLES:
+                samples = recording.at_16k()
+        if len(samples) > length + LENGTH_TOLERANCE_SAMPLES:
             # An earlier release measured a clip whose rate changes at its last rate alone. Such a
             # clip is played faster, because cutting it would lose words of its transcript.
             samples = soxr.resample(samples, len(samples), length)
         return samples if len(samples) == length else np.pad(samples, (0, length))[:length]
 
-    def noises(self) -> list[NDArray[np.float32]]:
+    def decoded(self, row: int) -> tuple[bytes, Recording]:
+        """A row's stored bytes, and their sound at its own rate."""
+        data = self.clip_bytes(row)
         try:
-            return [read_audio(self.path / Path(name).name) for name in self.header["noise"]]
+            with self._decoder_slots:
+                recording = decode_native(data, _AS_STORED)
         except AudioError as error:
-            raise UserError(f"A noise file of {self.path} is lost: {error}. {_FIX}") from error
+            raise self._damaged_clip(row, "does not decode") from error
+        if not self.checksums and (cause := find_damage(self.index, row, data, recording)):
+            raise self._damaged_clip(row, cause)
+        return data, recording
 
-    def _read(self, shard: int, offset: int, size: int) -> bytes:
-        with self._lock:
-            if shard not in self._descriptors and len(self._descriptors) < _MAX_OPEN_SHARDS:
-                self._descriptors[shard] = os.open(self.path / shard_name(shard), os.O_RDONLY)
-        if shard in self._descriptors:
-            return os.pread(self._descriptors[shard], size, offset)
-        with (self.path / shard_name(shard)).open("rb", buffering=0) as file:
-            return os.pread(file.fileno(), size, offset)
+    def _damaged_clip(self, row: int, cause: str) -> DamagedStoreError:
+        shard, path = (self.column(name)[row].as_py() for name in ("shard", "path"))
+        return damaged(self.place / self.shards[shard], f"the clip {path} {cause}")
+
+    def noises(self) -> list[NDArray[np.float32]]:
+        return [self.noise(name) for name in self.header["noise"]]
+
+    def noise(self, name: str) -> NDArray[np.float32]:
+        try:
+            recording = decode_native(self.file_bytes(name := Path(name).name))
+        except AudioError as error:
+            raise damaged(self.place / name, str(error)) from error
+        if Remark.CUT_SHORT in recording.report.remarks:
+            raise damaged(self.place / name, "it is cut short")
+        return recording.at_16k()
+
+    def file_bytes(self, name: str) -> bytes:
+        """The whole of a small file of the store."""
+        data = self.read(name, 0, size) if (size := self.file_size(name)) else b""
+        if self.checksums and f"{bytes_checksum(data):016x}" != self.checksums.get(name):
+            raise damaged(self.place / name, "it fails its checksum")
+        return data
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """A part of a file of the store, unchecked. Thread-safe."""
+        try:
+            with self._lock:
+                if name not in self._descriptors and len(self._descriptors) < _MAX_OPEN_SHARDS:
+                    self._descriptors[name] = os.open(self.path / name, os.O_RDONLY)
+            if name in self._descriptors:
+                return os.pread(self._descriptors[name], size, offset)
+            with (self.path / name).open("rb", buffering=0) as file:
+                return os.pread(file.fileno(), size, offset)
+        except OSError as error:
+            raise unreadable(self.path / name, error) from error
 
 
 @dataclass(frozen=True)
@@ -267,6 +249,6 @@ class Clips:
         return np.array(pc.equal(self.store.column("split"), split), bool)[self.rows]
 
 
-def _close_all(descriptors: dict[int, int]) -> None:
+def _close_all(descriptors: dict[str, int]) -> None:
     for descriptor in descriptors.values():
         os.close(descriptor)

@@ -12,8 +12,8 @@ from earsmith.remote.copies import download_files, folder_for, upload_files
 from earsmith.remote.places import Place
 from earsmith.remote.url import Url
 from earsmith.runs.folder import Run
-from earsmith.store.reader import HEADER, INDEX, REJECTED, Store, is_store
-from earsmith.store.shards import shard_name
+from earsmith.store.header import damaged
+from earsmith.store.reader import HEADER, INDEX, REJECTED, STORE_MARKERS, Store, is_store
 
 # This file goes up first and is deleted last. It says which store the other files belong to.
 UPLOADING = "uploading.json"
@@ -22,22 +22,24 @@ UPLOADING = "uploading.json"
 class RemoteStore(Store):
     """`path` is a temporary folder with the header and the index. A clip takes one request."""
 
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: Url, *, needs_shards: bool = True) -> None:
         self._url, self.files = url, url.entries().files
         if HEADER not in self.files:
             if UPLOADING in self.files:
                 raise UserError(f"{url} is not finished. Run its `earsmith prepare` command again.")
+            if self.files.keys() >= set(STORE_MARKERS):
+                raise damaged(url / HEADER, "it is missing")
             advice = "Make a store with: earsmith prepare CORPUS -o STORE"
             url.check_exists(advice)
             raise UserError(f"{url} is not a store. {advice}")
         self._scratch = tempfile.TemporaryDirectory(prefix="earsmith-")
         folder = Path(self._scratch.name)
-        for name in (HEADER, INDEX):
+        for name in sorted(self.files.keys() & {HEADER, INDEX}):
             (url / name).download(folder / name)
         try:
-            super().__init__(folder)
+            super().__init__(folder, needs_shards=needs_shards)
         except UserError as error:
-            raise UserError(str(error).replace(str(folder), str(url))) from None
+            raise type(error)(str(error).replace(str(folder), str(url))) from None
 
     @property
     def place(self) -> Url:
@@ -46,15 +48,16 @@ class RemoteStore(Store):
     def _size_of(self, name: str) -> int | None:
         return self.files[name].size if name in self.files else None
 
-    def _read(self, shard: int, offset: int, size: int) -> bytes:
-        return (self._url / shard_name(shard)).read(offset, offset + size)
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        return (self._url / name).read(offset, offset + size)
 
     def copied_into(self, run: Run) -> Store:
         """A whole copy among the run's downloads, which every node can read without a network."""
         names, folder = _file_names(self), folder_for(self._url, run.downloads)
         if lacking := [name for name in names if name not in self.files and name != REJECTED]:
             raise UserError(f"{self._url} lacks {lacking[0]!r}. Delete it, and prepare it anew.")
-        download_files(self._url, {n: self.files[n] for n in names if n in self.files}, folder)
+        files = {name: self.files[name] for name in names if name in self.files}
+        download_files(self._url, files, folder, self.checksums)
         return Store(folder)
 
 
@@ -62,6 +65,7 @@ def whole_copy(url: Url, run: Run) -> Store | None:
     """The copy of the store at `url` that the run trains on, if it is still there."""
     with suppress(UserError):
         if (store := Store(folder_for(url, run.downloads))).fingerprint == run.state().get("store"):
+            store.index.check()
             return store
     return None
 
@@ -70,11 +74,14 @@ def holds_store(place: Place) -> bool:
     """As `is_store`, for a URL too."""
     if isinstance(place, Path):
         return is_store(place)
-    return any((place / name).stat() for name in (HEADER, UPLOADING))
+    has_header = any((place / name).stat() for name in (HEADER, UPLOADING))
+    return has_header or all((place / name).stat() for name in STORE_MARKERS)
 
 
-def store_at(place: Place) -> Store:
-    return Store(place) if isinstance(place, Path) else RemoteStore(place)
+def store_at(place: Place, *, needs_shards: bool = True) -> Store:
+    if isinstance(place, Path):
+        return Store(place, needs_shards=needs_shards)
+    return RemoteStore(place, needs_shards=needs_shards)
 
 
 def check_is_free(url: Url) -> None:
@@ -135,5 +142,4 @@ def _pending(url: Url) -> list[str]:
 
 def _file_names(store: Store) -> list[str]:
     """The header comes last."""
-    shards = map(shard_name, range(len(store.header["shard_bytes"])))
-    return [*shards, *store.header["noise"], REJECTED, INDEX, HEADER]
+    return [*store.shards, *store.header["noise"], REJECTED, INDEX, HEADER]

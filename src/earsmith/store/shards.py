@@ -1,24 +1,31 @@
 """Writing clips into tar shards, with a journal from which an interrupted `prepare` continues.
 
 A journal line is written only once the audio that it describes is on disk. To continue, the last
-shard is truncated to the end that the journal gives.
+shard is truncated to the end that the journal gives. Each line has a checksum of itself and one of
+its shard so far, and the work from the first damaged line on is done again.
 """
 
 import json
 import os
 import tarfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
+import xxhash
 
 from earsmith.audio.blocks import Remark
+from earsmith.checksums import bytes_checksum, checked_record, with_checksum
+from earsmith.console import ProgressBar
+from earsmith.files import JsonObject
 from earsmith.store.examine import ExaminedClip
 
 JOURNAL = "journal.jsonl"
 SHARD_BYTES = 1_000_000_000
 COMMIT_SECONDS = 1.0
+END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
 
 class _Packed(NamedTuple):
@@ -50,19 +57,39 @@ def shard_name(number: int) -> str:
     return f"audio-{number:05d}.tar"
 
 
+def is_whole_member(member: bytes, size: int) -> bool:
+    """Whether these bytes are a tar header, `size` bytes of content, and zeros."""
+    with suppress(tarfile.HeaderError):
+        header = tarfile.TarInfo.frombuf(member[: tarfile.BLOCKSIZE], "utf-8", "replace")
+        padding = member[tarfile.BLOCKSIZE + size :]
+        return header.size == size and padding == bytes(-size % tarfile.BLOCKSIZE)
+    return False
+
+
+def member_span(offset: int, size: int) -> tuple[int, int]:
+    """The offset and size of a clip together with its tar header and padding."""
+    return offset - tarfile.BLOCKSIZE, tarfile.BLOCKSIZE + size + -size % tarfile.BLOCKSIZE
+
+
 class ShardWriter:
     """Its arrays have one entry per row of the listing, and are restored from the journal."""
 
-    def __init__(self, folder: Path, rows: int) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, rows: int, corpus_stamp: str) -> None:
+        self._folder, self._corpus_stamp = folder, corpus_stamp
+        self.is_trusted = True
+        """False if the corpus's files may have changed since the journal was written, or if an
+        earlier release wrote it, without checksums."""
         self.done = np.zeros(rows, bool)
         self.columns = {field: np.zeros(rows, np.int64) for field in _Packed._fields[1:]}
+        self.checksums = np.zeros(rows, np.uint64)
         self.rejections: dict[int, tuple[str, str]] = {}
         self.channels = np.zeros(rows, np.int16)
         self.remarks = np.zeros((rows, len(Remark)), bool)
         self._pending: list[_Packed | _Rejected] = []
         self._pending_remarks: list[_Remarked] = []
         self._shard_number, self._shard_bytes = 0, 0
+        # Each shard's hash covers its members, and not yet the zeros that end it.
+        self._hashes = [xxhash.xxh3_64()]
         self._journal = (folder / JOURNAL).open("a+b", buffering=0)
         self._replay()
         self._shard = self._open_shard()
@@ -86,20 +113,32 @@ class ShardWriter:
         if time.monotonic() - self._last_commit_time > COMMIT_SECONDS:
             self.commit()
 
+    def forget_unpacked(self) -> None:
+        """Count only the clips whose audio is in a shard as done."""
+        self.done &= self.columns["size"] > 0
+        self.rejections.clear()
+        self.channels[~self.done], self.remarks[~self.done] = 0, False
+        for column in self.columns.values():
+            column[~self.done] = 0
+
     def commit(self) -> None:
         """Sync the shard to disk, and only then write its new clips to the journal."""
         self._shard.flush()
         os.fsync(self._shard.fileno())
         line = {"shard": self._shard_number, "end": self._shard_bytes, "rows": self._pending}
-        self._journal.write(json.dumps(line | {"remarks": self._pending_remarks}).encode() + b"\n")
+        line |= {"remarks": self._pending_remarks, "corpus_stamp": self._corpus_stamp}
+        line |= {"shard_checksum": self._hashes[-1].hexdigest()}
+        self._journal.write(json.dumps(with_checksum(line)).encode() + b"\n")
         self._pending, self._pending_remarks, self._last_commit_time = [], [], time.monotonic()
 
-    def finish(self) -> list[int]:
-        """End the last shard, and return the size of every shard in bytes."""
+    def finish(self) -> tuple[list[int], dict[str, str]]:
+        """End the last shard, and return every shard's size in bytes and its checksum."""
         self._end_shard()
-        return [
-            (self._folder / shard_name(n)).stat().st_size for n in range(self._shard_number + 1)
-        ]
+        checksums = {}
+        for number, hashed in enumerate(self._hashes):
+            hashed.update(END_OF_TAR)
+            checksums[shard_name(number)] = hashed.hexdigest()
+        return [(self._folder / name).stat().st_size for name in checksums], checksums
 
     def close(self) -> None:
         self._journal.close()
@@ -109,17 +148,21 @@ class ShardWriter:
         if self._shard_bytes and self._shard_bytes + len(clip.data) > SHARD_BYTES:
             self._end_shard()
             self._shard_number, self._shard_bytes = self._shard_number + 1, 0
+            self._hashes.append(xxhash.xxh3_64())
             self._shard = self._open_shard()
         member = tarfile.TarInfo(f"{clip.row:09d}.{clip.suffix}")
         member.size = len(clip.data)
         header, padding = member.tobuf(tarfile.USTAR_FORMAT), -member.size % tarfile.BLOCKSIZE
-        self._shard.writelines((header, clip.data, bytes(padding)))
+        for part in (header, clip.data, bytes(padding)):
+            self._shard.write(part)
+            self._hashes[-1].update(part)
+        self.checksums[clip.row] = bytes_checksum(clip.data)
         offset = self._shard_bytes + len(header)
         self._shard_bytes = offset + member.size + padding
         return _Packed(clip.row, clip.samples, clip.digest, self._shard_number, offset, member.size)
 
     def _end_shard(self) -> None:
-        self._shard.write(bytes(2 * tarfile.BLOCKSIZE))
+        self._shard.write(END_OF_TAR)
         self.commit()
         self._shard.close()
 
@@ -129,25 +172,65 @@ class ShardWriter:
         return shard
 
     def _replay(self) -> None:
-        """Restore the journal's state, and drop its lines from the first incomplete one on."""
-        with (self._folder / JOURNAL).open("rb") as journal:
-            valid_bytes = 0
+        """Restore the journal's state, and drop its lines from the first faulty one on."""
+        valid_bytes, stamps = 0, set[str]()
+        megabytes = sum(path.stat().st_size for path in self._folder.glob("audio-*.tar")) // 10**6
+        with (
+            (self._folder / JOURNAL).open("rb") as journal,
+            ProgressBar("Checking", megabytes, "MB") as bar,
+        ):
             for text in journal:
                 try:
-                    line = json.loads(text)
-                    size = (self._folder / shard_name(line["shard"])).stat().st_size
-                except (ValueError, FileNotFoundError):
+                    line = checked_record(dict(json.loads(text[: text.index(b"\n")])))
+                    bar.advance(self._replay_line(line) // 10**6)
+                except (ValueError, TypeError, LookupError, FileNotFoundError):
                     break
-                if not text.endswith(b"\n") or size < line["end"]:
-                    break
-                for values in line["rows"]:
-                    is_packed = len(values) == len(_Packed._fields)
-                    self._apply(_Packed(*values) if is_packed else _Rejected(*values))
-                for values in line.get("remarks", ()):  # An earlier release wrote none.
-                    self._apply_remarks(_Remarked(*values))
-                self._shard_number, self._shard_bytes = line["shard"], line["end"]
                 valid_bytes += len(text)
+                stamps.add(line.get("corpus_stamp", ""))
+        self.is_trusted = stamps <= {self._corpus_stamp} and "" not in stamps
         self._journal.truncate(valid_bytes)
+
+    def _replay_line(self, line: JsonObject) -> int:
+        """Return how many bytes it adds to the shards. If it raises, nothing has changed."""
+        records = [
+            _Packed(*values) if len(values) == len(_Packed._fields) else _Rejected(*values)
+            for values in line["rows"]
+        ]
+        # An earlier release wrote no remarks.
+        remarked = [_Remarked(*values) for values in line.get("remarks", ())]
+        if any(record.row not in range(len(self.done)) for record in records):
+            raise ValueError("a row is not in the listing")
+        start, hashes = self._shard_bytes, [*self._hashes[:-1], self._hashes[-1].copy()]
+        if line["shard"] != self._shard_number:
+            rest = self._read(self._shard_number, start, len(END_OF_TAR) + 1)
+            if line["shard"] != self._shard_number + 1 or rest != END_OF_TAR:
+                raise ValueError("the shard before it is not whole")
+            start, hashes = 0, [*hashes, xxhash.xxh3_64()]
+        checksums, end = {}, start
+        for clip in records:
+            if isinstance(clip, _Packed) and clip.size:
+                first, size = member_span(clip.offset, clip.size)
+                member = self._read(clip.shard, first, size)
+                is_next = (clip.shard, first) == (line["shard"], end)
+                if not is_next or not is_whole_member(member, clip.size):
+                    raise ValueError("a clip is not in its place")
+                hashes[-1].update(member)
+                checksums[clip.row] = bytes_checksum(member[clip.offset - first :][: clip.size])
+                end += size
+        if line["end"] != end or line.get("shard_checksum") not in (None, hashes[-1].hexdigest()):
+            raise ValueError("the shard's checksum is wrong")
+        for record in records:
+            self._apply(record)
+        for remark in remarked:
+            self._apply_remarks(remark)
+        self.checksums[list(checksums)] = np.array(list(checksums.values()), np.uint64)
+        self._shard_number, self._shard_bytes, self._hashes = line["shard"], end, hashes
+        return end - start
+
+    def _read(self, shard: int, offset: int, size: int) -> bytes:
+        with (self._folder / shard_name(shard)).open("rb") as file:
+            file.seek(max(offset, 0))
+            return file.read(size)
 
     def _apply_remarks(self, record: _Remarked) -> None:
         self.channels[record.row] = record.channels
@@ -158,5 +241,6 @@ class ShardWriter:
         if isinstance(record, _Rejected):
             self.rejections[record.row] = (record.reason, record.detail)
         else:
+            self.rejections.pop(record.row, None)
             for column, value in zip(self.columns.values(), record[1:], strict=True):
                 column[record.row] = value

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from earsmith.checksums import file_checksum
 from earsmith.console import note, warn
+from earsmith.store.reader import Store
 
 
 @contextmanager
@@ -16,6 +18,7 @@ def staged(store: Path, disk: str) -> Iterator[Path]:
 
     `disk` may hold environment variables, such as $TMPDIR.
     """
+    checksums = Store(store).checksums
     with ExitStack() as stack:
         try:
             scratch = tempfile.TemporaryDirectory(
@@ -28,6 +31,12 @@ def staged(store: Path, disk: str) -> Iterator[Path]:
             note(f"Copying the store to {copy}")
             for path in files:
                 shutil.copyfile(path, copy / path.name)
+                # If the original is what is damaged, reading it in place names the right file.
+                if (
+                    path.name in checksums
+                    and file_checksum(copy / path.name) != checksums[path.name]
+                ):
+                    raise OSError(f"the copy of {path.name} fails its checksum")
         except OSError as error:
             warn(f"The store is read in place, since it cannot be copied to {disk}: {error}.")
             stack.close()

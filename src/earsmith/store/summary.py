@@ -8,7 +8,8 @@ import pyarrow as pa
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.store.audit import describe_findings
-from earsmith.store.reader import REJECTED, Findings, Store
+from earsmith.store.header import Findings
+from earsmith.store.reader import REJECTED, Store
 from earsmith.text.vocabulary import characters_of
 
 

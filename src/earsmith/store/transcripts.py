@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from earsmith.store.header import StoreHeader
 from earsmith.store.listing import Listing, iter_column, string_column
-from earsmith.store.reader import StoreHeader
 from earsmith.text.alphabet import find_strays
 from earsmith.text.languages import UNKNOWN
 

@@ -2,7 +2,8 @@
 
 import shutil
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from earsmith.audio.blocks import DecodeOptions
 from earsmith.audio.decode import AudioError, decode
+from earsmith.checksums import bytes_checksum, file_checksum, with_checksum
 from earsmith.console import ProgressBar, note, size, warn
 from earsmith.errors import UserError
 from earsmith.files import remove, replacing, spreadsheet_cell, write_json
@@ -20,16 +22,14 @@ from earsmith.settings.data import Storage
 from earsmith.store.audit import findings_of
 from earsmith.store.decode_pool import examine_rows
 from earsmith.store.examine import MAX_CLIP_BYTES, MAX_CLIP_SECONDS, ExaminedClip, encode_audio
+from earsmith.store.header import STORE_VERSION, Provenance, StoreHeader
+from earsmith.store.index import COLUMNS
 from earsmith.store.listing import Listing, string_column
-from earsmith.store.reader import HEADER, INDEX, REJECTED, STORE_VERSION, Provenance, StoreHeader
+from earsmith.store.reader import HEADER, INDEX, REJECTED
 from earsmith.store.remarks import describe_remarks
 from earsmith.store.shards import JOURNAL, ShardWriter, shard_name
 from earsmith.store.splits import clip_keys
 
-_INDEX_COLUMNS = (
-    *("path", "split", "text", "speaker", "samples", "raw_text", "start", "age", "gender"),
-    *("accent", "source", "shard", "offset", "size", "digest", "key"),
-)
 _FIXES = {
     "missing-audio": "Check that the audio lies where the table says.",
     "empty-text": "Check that the transcripts are in the column or the files that are read.",
@@ -67,12 +67,12 @@ def write_store(
     provenance: Provenance,
 ) -> None:
     """Write or continue the store. `stored_bytes` is each row's estimated size."""
-    with closing(ShardWriter(folder, len(listing))) as shards:
+    with closing(_open_shards(folder, listing, storage, provenance["corpus_stamp"])) as shards:
         if shards.done.any():
             note(f"Continuing: {shards.done.sum():,} clips are already done.")
         _check_disk(folder, stored_bytes[~shards.done].sum())
         _pack(listing, shards, storage)
-        shard_bytes = shards.finish()
+        shard_bytes, checksums = shards.finish()
     listing = _with_results(listing, shards)
     if not listing.usable.any():
         for name in (JOURNAL, shard_name(0)):
@@ -80,7 +80,9 @@ def write_store(
         check_some_are_usable(listing)
     kept = listing.filter(listing.usable)
     with replacing(folder / INDEX) as partial:
-        pq.write_table(kept.table.select(_INDEX_COLUMNS), partial, compression="zstd")
+        pq.write_table(kept.table.select([*COLUMNS, "checksum"]), partial, compression="zstd")
+    noise, rejected = _write_noise(folder, listing), _write_rejected(folder / REJECTED, listing)
+    checksums |= {name: file_checksum(folder / name) for name in (*noise, REJECTED, INDEX)}
     header: StoreHeader = {
         "format": "earsmith-store",
         "version": STORE_VERSION,
@@ -89,13 +91,48 @@ def write_store(
         "language": listing.normaliser.language,
         "normaliser": listing.normaliser.to_dict(),
         "shard_bytes": shard_bytes,
-        "noise": _write_noise(folder, listing),
-        "rejected": _write_rejected(folder / REJECTED, listing),
+        "noise": noise,
+        "rejected": rejected,
         "findings": findings_of(kept),
         "unused": [*listing.unused, *describe_remarks(listing, shards)],
+        "checksums": checksums,
     }
-    write_json(folder / HEADER, header)
+    write_json(folder / HEADER, with_checksum(header))
     remove(folder / JOURNAL)
+
+
+def _open_shards(folder: Path, listing: Listing, storage: Storage, stamp: str) -> ShardWriter:
+    """Continue from the journal, unless the clips that it holds are no longer the corpus's."""
+    shards = ShardWriter(folder, len(listing), stamp)
+    if shards.is_trusted:
+        return shards
+    with ExitStack() as unless_kept:
+        unless_kept.callback(shards.close)
+        # A clip that was rejected has left nothing to compare with, so it is examined anew.
+        shards.forget_unpacked()
+        if _is_packed_as_now(listing, shards, storage):
+            unless_kept.pop_all()
+            return shards
+    note(f"The clips that {folder} holds so far differ from the corpus's, so it is begun again.")
+    (folder / JOURNAL).unlink()
+    return ShardWriter(folder, len(listing), stamp)
+
+
+def _is_packed_as_now(listing: Listing, shards: ShardWriter, storage: Storage) -> bool:
+    rows = np.flatnonzero(shards.done)
+    columns = (shards.columns["samples"], shards.columns["digest"], shards.checksums)
+    if not listing.usable[rows].all():
+        return False
+    with (
+        ProgressBar("Comparing", len(rows)) as bar,
+        closing(examine_rows(listing, rows, storage)) as clips,
+    ):
+        for clip in clips:
+            packed = tuple(int(column[clip.row]) for column in columns)
+            if packed != (clip.samples, clip.digest, bytes_checksum(clip.data)):
+                return False
+            bar.advance()
+    return True
 
 
 def _pack(listing: Listing, shards: ShardWriter, storage: Storage) -> None:
@@ -143,7 +180,8 @@ def _with_results(listing: Listing, shards: ShardWriter) -> Listing:
         for part in (0, 1)
     )
     listing = listing.with_rejections(reasons.is_valid(), reasons, details)
-    for name, values in {**shards.columns, "key": clip_keys(listing)}.items():
+    added = {**shards.columns, "checksum": shards.checksums, "key": clip_keys(listing)}
+    for name, values in added.items():
         listing = listing.with_column(name, pa.array(values))
     return listing
 
@@ -160,9 +198,8 @@ def _write_rejected(path: Path, listing: Listing) -> dict[str, dict[str, int]]:
     return {split: dict(reasons) for split, reasons in counts.items()}
 
 
-def _write_noise(folder: Path, listing: Listing) -> list[str]:
-    """Copy the corpora's noise files into the store as FLAC, and return their new names."""
-    names: list[str] = []
+def encoded_noises(listing: Listing) -> Iterator[bytes]:
+    """The corpora's noise files as FLAC."""
     for source in listing.sources:
         for name in source.corpus.noise:
             try:
@@ -171,7 +208,14 @@ def _write_noise(folder: Path, listing: Listing) -> list[str]:
             except AudioError as error:
                 warn(f"The noise file {source.tree.describe(name)} is left out: {error}.")
                 continue
-            names.append(f"noise-{len(names):03d}.flac")
-            with replacing(folder / names[-1]) as partial:
-                partial.write_bytes(encode_audio(samples, "flac"))
+            yield encode_audio(samples, "flac")
+
+
+def _write_noise(folder: Path, listing: Listing) -> list[str]:
+    """Copy the corpora's noise files into the store, and return their new names."""
+    names: list[str] = []
+    for data in encoded_noises(listing):
+        names.append(f"noise-{len(names):03d}.flac")
+        with replacing(folder / names[-1]) as partial:
+            partial.write_bytes(data)
     return names

@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from earsmith.console import note
+from earsmith.console import note, warn
 from earsmith.corpora.downloads import archive_named, fetch_into
 from earsmith.errors import UserError
 from earsmith.launch.request import TrainRequest
 from earsmith.remote.places import Place, full_name
 from earsmith.remote.url import Url
 from earsmith.settings.data import DataSettings
-from earsmith.store.building import build_store, sample_store
+from earsmith.store.building import build_store, change_since, sample_store
+from earsmith.store.header import DamagedStoreError
 from earsmith.store.identity import OtherStoreError
 from earsmith.store.reader import HEADER, Store, is_store
 from earsmith.store.remote import RemoteStore, holds_store, whole_copy
 from earsmith.store.summary import remarks
+from earsmith.text.normalise import NORMALISER_VERSION
 from earsmith.training.job import Job
 
 TRIAL_CLIPS = 2_000
@@ -58,6 +60,8 @@ def reopen_store(job: Job, settings: DataSettings) -> Store:
         store = Store(corpus)
     elif state["owns_store"] and _was_made_from(run.data, corpus):
         store = Store(run.data)
+        if isinstance(corpus, Path):  # A run that has begun needs no network.
+            _check_is_unchanged(job, store, corpus)
     elif isinstance(corpus, Url) and (copy := whole_copy(corpus, run)):
         store = copy
     elif isinstance(corpus, Url) and holds_store(corpus):
@@ -75,6 +79,31 @@ def reopen_store(job: Job, settings: DataSettings) -> Store:
             "this run's best weights."
         )
     return store
+
+
+def _check_is_unchanged(job: Job, store: Store, corpus: Path) -> None:
+    """Refuse to let the user believe that an edit of the corpus has reached the run."""
+    settings = DataSettings(**store.header["settings"])
+    exclude = job.request.settings.data.exclude or settings.exclude
+    store.index.check()
+    try:
+        with job.stops.interrupting(), _stopping_at_time_limit(job):
+            change = change_since(store, corpus, settings.model_copy(update={"exclude": exclude}))
+    except DamagedStoreError:
+        raise
+    except UserError as error:
+        warn(f"The run continues on {store.path}, which cannot be compared with {corpus}: {error}")
+        return
+    if change and store.normaliser.version < NORMALISER_VERSION:
+        # The earlier release may only have read the same corpus in another way.
+        warn(f"The run continues on {store.path}, which seems to hold {change}.")
+    elif change:
+        raise UserError(
+            f"{corpus} has changed since {job.run.path} began, whose store holds {change}. To "
+            f"continue on the clips as they were, name {store.path} as the data. To train on them "
+            f"as they are, give -o a new folder, with --init {job.run.path} to start from this "
+            "run's best weights."
+        )
 
 
 def _place_of(request: TrainRequest) -> Place:

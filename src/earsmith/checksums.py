@@ -49,14 +49,14 @@ def checked_record(saved: Mapping[str, Any]) -> dict[str, Any]:
 class Verification:
     """What `verify` has found so far. It goes on after a fault, so as to name them all."""
 
-    checked: list[Path] = field(default_factory=list)
-    unchecked: list[Path] = field(default_factory=list)
+    checked: list[Path | str] = field(default_factory=list)
+    unchecked: list[Path | str] = field(default_factory=list)
     """Files that could be read, but have no checksum, as in an earlier release."""
     faults: list[str] = field(default_factory=list)
     """A message for each: the file, the cause and the fix."""
 
     @contextmanager
-    def checking(self, path: Path, *, has_checksum: bool = True) -> Iterator[None]:
+    def checking(self, path: Path | str, *, has_checksum: bool = True) -> Iterator[None]:
         """Run the check of one file. A `UserError` from it is a fault, and ends only the block."""
         try:
             yield

@@ -1,7 +1,6 @@
 """Finding a run's store, and the record of the corpus that a run keeps if its store is lost."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TypedDict
 
@@ -12,8 +11,9 @@ from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
 from earsmith.remote.places import Place
 from earsmith.runs.folder import Run
+from earsmith.store.header import DamagedStoreError
 from earsmith.store.reader import Clips, Store
-from earsmith.store.remote import holds_store, store_at
+from earsmith.store.remote import store_at
 
 _HISTOGRAM_BINS = 40
 
@@ -51,30 +51,30 @@ class CorpusRecord(TypedDict):
 
 
 def store_of_run(run: Run, *other_places: Place) -> Store | None:
-    """The store that the run was trained on, or None if it is in none of the known places."""
-    return _find_store(run, other_places, [])
+    """The store that the run was trained on, or None if it is in none of the known places.
+
+    If only a damaged store is found, that is an error. Going on without it would change results.
+    """
+    state, damage = run.state(), None
+    recorded = [run.path / name for name in state.get("store_places", [])]
+    for place in (run.data, *recorded, *other_places):
+        try:
+            if (store := store_at(place)).fingerprint == state.get("store"):
+                return store
+        except DamagedStoreError as error:
+            damage = damage or error
+        except (UserError, OSError):
+            continue
+    if damage:
+        raise damage
+    return None
 
 
 def needed_store(run: Run, argument: str) -> Store:
     """As `store_of_run`, where it must be found. `argument` is how the user would name it."""
-    faults: list[str] = []
-    if store := _find_store(run, (), faults):
+    if store := store_of_run(run):
         return store
-    raise UserError(
-        faults[0] if faults else f"The store of {run.path} has moved or changed. Add {argument}."
-    )
-
-
-def _find_store(run: Run, other_places: Sequence[Place], faults: list[str]) -> Store | None:
-    state = run.state()
-    recorded = [run.path / name for name in state.get("store_places", [])]
-    for place in (run.data, *recorded, *other_places):
-        try:
-            if holds_store(place) and (store := store_at(place)).fingerprint == state.get("store"):
-                return store
-        except (UserError, OSError) as error:
-            faults.append(str(error))
-    return None
+    raise UserError(f"The store of {run.path} has moved or changed. Add {argument}.")
 
 
 def clips_digest(clips: Clips) -> str:

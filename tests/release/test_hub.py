@@ -125,6 +125,7 @@ def test_a_licence_that_the_hub_lacks_is_refused_first(refusal):
 @pytest.mark.parametrize(("name", "dataset"), [("Hörbücher", "horbucher"), ("语音", "unknown")])
 def test_a_corpus_may_have_any_name(hub, own_run, name, dataset):
     record = json.loads((own_run / "corpus.json").read_text())
+    del record["checksum"]
     record["sources"][0]["name"] = name
     (own_run / "corpus.json").write_text(json.dumps(record))
     earsmith.publish(own_run, "me/model")

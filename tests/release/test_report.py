@@ -18,6 +18,7 @@ from support import (
 )
 
 import earsmith
+from earsmith.runs.folder import Run
 
 PROBE = """<script>
 addEventListener("load", () => Promise.all([...document.querySelectorAll("audio")].map(
@@ -91,8 +92,7 @@ def test_a_classifier_gets_a_confusion_matrix(tmp_path):
 
 def test_without_its_store_a_run_is_reported_without_audio(marked_up, tmp_path):
     shutil.copytree(marked_up, tmp_path / "run", ignore=shutil.ignore_patterns("data"))
-    state = json.loads((tmp_path / "run/state.json").read_text())
-    (tmp_path / "run/state.json").write_text(json.dumps(state | {"store_places": []}))
+    Run(tmp_path / "run").record("finished", "", store_places=[])
     assert "the store has moved" in earsmith.report(tmp_path / "run").read_text()
     with pytest.raises(earsmith.UserError, match="is not a run"):
         earsmith.report(tmp_path)

@@ -1,15 +1,15 @@
 """How far a run has come: read from its metrics, and carried out of a pod as lines of JSON."""
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from earsmith.runs.metrics import raw_lines
+
 Figures = dict[str, float | None]
 
 RECORD_PREFIX = "earsmith-progress "
-_METRICS_TAIL_BYTES = 2_000_000
 _STEP_KEYS = ("step", "epoch", "loss", "elapsed_seconds", "fraction")
 # Every evaluation records these beside its scores, whatever the model.
 _NOT_SCORES = ("dev_loss", "dev_clips")
@@ -18,14 +18,11 @@ _NOT_SCORES = ("dev_loss", "dev_clips")
 def progress_in_metrics(path: Path) -> Figures:
     """The figures of the latest step, and the scores of the latest evaluation."""
     latest: Figures = {}
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - _METRICS_TAIL_BYTES, 0))
-        for line in reversed(file.readlines()):
-            if "loss" not in latest or b'"dev_' in line:
-                with suppress(ValueError):  # The first and the last line may be cut short.
-                    latest = json.loads(line) | latest
-            if "loss" in latest and any(key.startswith("dev_") for key in latest):
-                break
+    for line in reversed(list(raw_lines(path, None))):
+        if "loss" not in latest or b'"dev_' in line.data:
+            latest = {**(line.figures() or {}), **latest}
+        if "loss" in latest and any(key.startswith("dev_") for key in latest):
+            break
     return _shown_in_status(latest)
 
 

@@ -9,6 +9,7 @@ from earsmith.launch.scheduler import JobState, Scheduler, scheduler_named
 from earsmith.lock import live_holder
 from earsmith.runs.chain import MAX_TRIES, JobChain
 from earsmith.runs.folder import Run
+from earsmith.runs.metrics_faults import warn_of_damaged_metrics
 
 ACTIVE_STATES = ("pending", "running")
 DIED_REASON = (
@@ -53,7 +54,7 @@ def open_run(path: str | Path) -> tuple[Run, Scheduler | None]:
     """The run, and the scheduler that its last job was submitted to, if any."""
     run = Run(Path(path))
     record = run.chain.record()
-    if not record and not run.state():
+    if not record and not live_holder(run.path) and not run.state():
         raise UserError(f"{path} is not a run. Name the folder that `earsmith train -o` was given.")
     return run, scheduler_named(record["scheduler"]) if record else None
 
@@ -78,14 +79,21 @@ def read_status(path: str | Path) -> RunStatus:
     return cast(RunStatus, {**status, **progress})
 
 
+def with_warnings(path: Path, status: RunStatus) -> RunStatus:
+    """Warn of damage that its figures pass over. A poll does not, or it would repeat itself."""
+    warn_of_damaged_metrics(Run(path), only_tail=True)
+    return status
+
+
 def _state_from_folder(run: Run, jobs: list[JobState], *, was_submitted: bool) -> _RunState:
     """The lock and the scheduler come first, since a killed process cannot update `state.json`."""
-    saved, chain = run.state(), run.chain
+    saved, chain = run.state_if_sound(), run.chain
     if live_holder(run.path) or any(job.state == "running" for job in jobs):
         return _RunState("running", saved["reason"] if saved.get("state") == "running" else "")
     if jobs:
         return _RunState("pending", jobs[0].reason)
-    if was_submitted and (ending := chain.ending()):
+    saved = run.state()
+    if was_submitted and (ending := chain.checked_ending()):
         return _RunState(ending["state"], ending["reason"], ending["exit_status"])
     if was_submitted and chain.tries() >= MAX_TRIES:
         last_error = f" {saved['reason']}" if saved.get("state") == "failed" else ""
@@ -97,7 +105,7 @@ def _state_from_folder(run: Run, jobs: list[JobState], *, was_submitted: bool) -
             return _RunState("failed", reason, EXIT_BUG)
         if not saved:
             return _RunState("paused", "its job left the queue before it started", EXIT_PAUSED)
-    if saved["state"] == "running":
+    if saved.get("state", "running") == "running":
         return _RunState("failed", DIED_REASON, EXIT_BUG)
     statuses = {"finished": 0, "paused": EXIT_PAUSED, "failed": saved.get("exit_status", EXIT_BUG)}
     return _RunState(saved["state"], saved["reason"], statuses[saved["state"]])
@@ -106,7 +114,7 @@ def _state_from_folder(run: Run, jobs: list[JobState], *, was_submitted: bool) -
 def _state_from_pods(chain: JobChain, jobs: list[JobState]) -> _RunState:
     if jobs and jobs[-1].state in ACTIVE_STATES:
         return _RunState(jobs[-1].state, jobs[-1].reason)
-    if ending := chain.ending():
+    if ending := chain.checked_ending():
         return _RunState(ending["state"], ending["reason"], ending["exit_status"])
     if not jobs:
         return _RunState("paused", "its TrainJob was deleted", EXIT_PAUSED)

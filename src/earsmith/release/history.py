@@ -11,18 +11,20 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from earsmith.console import warn
 from earsmith.families.family import Family, recorded_family
 from earsmith.inference.evaluation import SplitScore, recorded_scores
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import JobHardware, Run, RunState
 from earsmith.runs.metrics import MetricsLine, read_metrics
+from earsmith.runs.metrics_faults import check_metrics
 from earsmith.runs.model import HEADER, ModelHeader
 from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip
 from earsmith.scoring.metric import rates_in
 from earsmith.scoring.rates import written_without_spaces
 from earsmith.settings.loading import Tables
 from earsmith.store.of_run import CorpusRecord
-from earsmith.text.vocabulary import SavedTokenizer
+from earsmith.store.run_records import read_corpus_record, read_vocabulary
 
 _COLUMNS = ("step", "loss", "audio_seconds", "seconds", "wait_seconds", "job")
 _SPLIT_ORDER = {"test": 0, "dev": 1}
@@ -38,9 +40,15 @@ class History:
     steps: dict[str, NDArray[np.float64]]
     """Each figure of each step; NaN where it was not finite."""
     evaluations: list[MetricsLine]
+    step_count: int = 0
+    """How many steps the run has taken, with those whose lines are lost."""
 
     @classmethod
-    def read(cls, run: Run) -> "History":
+    def read(cls, run: Run, *, skip_damaged: bool = False) -> "History":
+        """With `skip_damaged`, the caller must tell the user what `check_metrics` finds."""
+        if not skip_damaged:
+            check_metrics(run)
+        saved_step = run.state().get("step", 0)
         columns, evaluations = {name: array("d") for name in _COLUMNS}, []
         for line in read_metrics(run.metrics_file):
             if "loss" in line:
@@ -48,7 +56,11 @@ class History:
                     column.append(np.nan if line.get(name) is None else line[name])
             elif "averaged_steps" not in line:
                 evaluations.append(line)
-        return cls({name: np.array(column) for name, column in columns.items()}, evaluations)
+        step_count = int(max([saved_step, *columns["step"][-1:]]))
+        if (lost := step_count - len(columns["step"])) > 0:
+            warn(f"{run.metrics_file} lacks {lost:,} step(s), which times and charts leave out.")
+        steps = {name: np.array(column) for name, column in columns.items()}
+        return cls(steps, evaluations, step_count)
 
     @property
     def restarts(self) -> list[float]:
@@ -67,14 +79,12 @@ class History:
         ]
 
 
-def corpus_of(run: Run) -> CorpusRecord | None:
-    corpus: CorpusRecord | None = _read_json(run.corpus_file)
-    return corpus
+def corpus_of(run: Run) -> CorpusRecord:
+    return read_corpus_record(run)
 
 
 def family_of_run(run: Run) -> Family:
-    tokenizer = _read_json(run.vocabulary_file) or {"kind": "", "tokens": []}
-    return recorded_family(run.state().get("family"), cast(SavedTokenizer, tokenizer))
+    return recorded_family(run.state().get("family"), read_vocabulary(run))
 
 
 def dev_hypotheses(run: Run) -> tuple[list[int], list[DevClip]]:

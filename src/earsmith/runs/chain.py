@@ -1,16 +1,20 @@
 """`RUN/job/`: the chain of scheduler jobs that carries a run. Job scripts use these files too."""
 
-import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict, cast
 
-from earsmith.files import read_versioned, remove, write_json
+from earsmith.checksums import with_checksum
+from earsmith.errors import UserError
+from earsmith.files import read_versioned, remove, write_json, write_text
+from earsmith.runs.records import decode_line, encode_line, read_record
 
 CHAIN_VERSION = 1
 # A chain ends after this many jobs in a row have made no progress.
 MAX_TRIES = 3
+SCHEDULERS = ("slurm", "pbs", "openpbs", "torque", "kubeflow")
 
 
 class JobRecord(TypedDict, total=False):
@@ -35,6 +39,10 @@ class ChainEnding(TypedDict):
 @dataclass(frozen=True)
 class JobChain:
     path: Path
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "job.json"
 
     @property
     def script(self) -> Path:
@@ -74,18 +82,23 @@ class JobChain:
         job_files = (self.ids_file, self.successor_file, self.tries_file)
         for path in (*job_files, self.pause_file, self.ended_file):
             remove(path)
-        write_json(
-            self.path / "job.json", {"format": "earsmith-job", "version": CHAIN_VERSION, **record}
-        )
+        head = {"format": "earsmith-job", "version": CHAIN_VERSION}
+        write_json(self.record_file, with_checksum({**head, **record}))
 
     def record(self) -> JobRecord:
         """Empty unless the run's last job was submitted to a scheduler."""
-        path = self.path / "job.json"
-        return cast(JobRecord, read_versioned(path, "job", CHAIN_VERSION)) if path.exists() else {}
+        if not (path := self.record_file).exists():
+            return {}
+        try:
+            if read_record(path, JobRecord).get("scheduler") not in SCHEDULERS:
+                raise ValueError("it names no scheduler")
+        except ValueError as error:
+            raise self._damaged(path, str(error)) from error
+        return cast(JobRecord, read_versioned(path, "job", CHAIN_VERSION))
 
     def forget(self) -> None:
         """Mark the run as no longer belonging to a scheduler."""
-        remove(self.path / "job.json")
+        remove(self.record_file)
 
     def add_id(self, job: str) -> None:
         with self.ids_file.open("a") as file:
@@ -93,19 +106,37 @@ class JobChain:
 
     def ids(self) -> list[str]:
         """As the scheduler printed them. Under Slurm's --clusters, one reads `123;CLUSTER`."""
-        return self.ids_file.read_text().split() if self.ids_file.exists() else []
+        data = self.ids_file.read_bytes() if self.ids_file.exists() else b""
+        if not re.fullmatch(rb"[\s!-~]*", data):
+            raise self._damaged(self.ids_file, "it is not text")
+        return data.decode().split()
 
     def tries(self) -> int:
         with suppress(OSError):
-            return len(self.tries_file.read_text().splitlines())
+            return self.tries_file.read_bytes().count(b"\n")
         return 0
 
     def end(self, state: str, reason: str, exit_status: int) -> None:
         with suppress(OSError):
             ending = ChainEnding(state=state, reason=reason, exit_status=exit_status)
-            write_json(self.ended_file, ending)
+            write_text(self.ended_file, encode_line(ending).decode())
 
     def ending(self) -> ChainEnding | None:
-        with suppress(OSError, ValueError):
-            return cast(ChainEnding, dict(json.loads(self.ended_file.read_text("utf-8"))))
+        """None also if the file is damaged, since a job can do without it."""
+        with suppress(UserError):
+            return self.checked_ending()
         return None
+
+    def checked_ending(self) -> ChainEnding | None:
+        try:
+            return cast(ChainEnding, decode_line(self.ended_file.read_bytes(), ChainEnding))
+        except OSError:
+            return None
+        except ValueError as error:
+            raise self._damaged(self.ended_file, str(error)) from error
+
+    def _damaged(self, path: Path, cause: str) -> UserError:
+        return UserError(
+            f"{path} is damaged ({cause}). Once the queue holds no job of this run, delete the "
+            f"folder {self.path}. The same `earsmith train` continues the run."
+        )

@@ -1,71 +1,29 @@
 """The run folder: where each part lies, and how the last job ended."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict, Unpack, cast
+from typing import Unpack
 
 from earsmith.errors import UserError
-from earsmith.files import PARTIAL_SUFFIX, read_versioned, remove, write_json
+from earsmith.files import PARTIAL_SUFFIX, remove
 from earsmith.lock import LOCK_FILE
 from earsmith.runs.chain import JobChain
+from earsmith.runs.metrics import last_checksum
+from earsmith.runs.state import Choice as Choice
+from earsmith.runs.state import JobHardware as JobHardware
+from earsmith.runs.state import RunFacts as RunFacts
+from earsmith.runs.state import RunState as RunState
+from earsmith.runs.state import State, facts_in, read_state, write_state
 
-RUN_VERSION = 1
-State = Literal["running", "paused", "finished", "failed"]
-
-
-class JobHardware(TypedDict):
-    device: str
-    ranks: int
-    threads: int
-    precision: str
-    shards: NotRequired[int]
-    """How many ranks held one copy of the model between them."""
+# What a folder may hold before any job has recorded a state, and then until the run is set up.
+_BEFORE_STATE = {LOCK_FILE, ".DS_Store", "lost+found", "logs", "data", "downloads", "job"}
+_DURING_SET_UP = {"state.json", "left-out.tsv", "vocabulary.json", "corpus.json", "clips.npz"}
 
 
-class Choice(TypedDict):
-    """What `--model auto` chose."""
-
-    model: str
-    reason: str
-    seconds: float
-    """Spent on trying candidates. They count towards the budget."""
-
-
-class RunFacts(TypedDict, total=False):
-    """What `state.json` holds beside the state. A run that has not come far lacks most of it."""
-
-    job: int
-    """How many jobs have worked on the run."""
-    exit_status: int
-    family: str
-    parameters: int
-    """Of the model. A job decides by it whether to shard."""
-    store: str
-    """The fingerprint of the store that the run trains on."""
-    store_places: list[str]
-    owns_store: bool
-    """Whether `train` prepared the store itself, in `data/`."""
-    blocklist: str | None
-    """A digest of the clips that `data.exclude` named."""
-    asked_patience: bool
-    """Whether `length.patience` is the user's choice, and so outlives a change of length."""
-    hardware: dict[str, JobHardware]
-    """By job."""
-    step: int
-    epochs_done: float
-    elapsed_seconds: float
-    audio_seconds: float
-    decay_step: int | None
-    choice: Choice
-    before: dict[str, float | None]
-    """The dev figures of the weights that fine-tuning began from."""
-
-
-class RunState(RunFacts, total=False):
-    state: State
-    reason: str
+class DamagedStateError(UserError):
+    """`state.json` is damaged or missing. `train` makes it again."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +47,13 @@ class Run:
     def of_model(cls, folder: Path) -> "Run | None":
         """The run that a saved model lies in."""
         run = cls(folder.absolute().parent)
-        return run if folder.name == "model" and run.config_file.exists() else None
+        return run if folder.name == "model" and run.is_set_up else None
 
     @classmethod
     def begun(cls, path: Path) -> "Run":
         """A run that has begun to train, given its folder or that of its model."""
         run = cls.of_model(path) or cls(path)
-        if run.state() and run.config_file.exists():
+        if run.state() and run.is_set_up:
             return run
         if run.state() or run.chain.record():
             raise UserError(
@@ -111,6 +69,10 @@ class Run:
     @property
     def corpus_file(self) -> Path:
         return self.path / "corpus.json"
+
+    @property
+    def clips_file(self) -> Path:
+        return self.path / "clips.npz"
 
     @property
     def report_file(self) -> Path:
@@ -157,32 +119,79 @@ class Run:
     def stop_files(self) -> tuple[Path, ...]:
         return self.path / "STOP", self.path / "stop"
 
+    @property
+    def is_set_up(self) -> bool:
+        """Whether the folder holds a run that has begun, even if it has lost one of its files."""
+        fixed = (self.vocabulary_file, self.corpus_file, self.clips_file)
+        later = (self.config_file, self.metrics_file, self.checkpoints)
+        return sum(map(Path.exists, fixed)) > 1 and any(map(Path.exists, later))
+
+    @property
+    def train_again(self) -> str:
+        """The fix for a file that `train` makes again, as a part of a message."""
+        return f"run `earsmith train DATA -o {self.path}` again"
+
+    @property
+    def start_anew(self) -> str:
+        """The fix for a run that cannot continue, as a part of a message."""
+        return f"start a new run from its best weights, with --init {self.path} and another -o"
+
     def check_is_ours(self) -> None:
         """Refuse anything but a run, an empty folder, or no folder."""
-        if self.state_file.exists():
-            self.state()
+        if self.state_if_sound() or self.is_set_up:
             return
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give -o a new folder, or a run to continue.")
         names = {
             path.name for path in self.path.glob("*") if not path.name.endswith(PARTIAL_SUFFIX)
         }
-        if names - {LOCK_FILE, ".DS_Store", "lost+found", "logs", "data", "downloads", "job"}:
+        if names - _BEFORE_STATE - (_DURING_SET_UP if self._has_had_a_job else set()):
+            state = f" Or its {self.state_file.name} is damaged." * self.state_file.exists()
             raise UserError(
-                f"{self.path} holds other files, and no run. Give -o a new or empty folder."
+                f"{self.path} holds other files, and no run.{state} Give -o a new or empty folder."
             )
 
     def state(self) -> RunState:
-        if not self.state_file.exists():
+        """Empty before the first job. Raises `DamagedStateError`."""
+        is_set_up = self.is_set_up  # A job records its facts first, so this is looked at first.
+        if not is_set_up and not self.state_file.exists():
             return {}
-        return cast(RunState, read_versioned(self.state_file, "run", RUN_VERSION))
+        try:
+            return read_state(self.state_file, is_set_up=is_set_up)
+        except ValueError as error:
+            if not is_set_up and not self._has_had_a_job:
+                fix = "Name the folder that `earsmith train -o` wrote, or delete that file."
+                message = f"{self.state_file} is damaged, or no part of a run ({error}). {fix}"
+            else:
+                message = f"{self.state_file} is damaged ({error}). To mend it, {self.train_again}."
+            raise DamagedStateError(message) from error
+
+    def state_if_sound(self) -> RunState:
+        """Empty if it is damaged."""
+        with suppress(DamagedStateError):
+            return self.state()
+        return {}
+
+    @property
+    def has_damaged_state(self) -> bool:
+        return (self.is_set_up or self.state_file.exists()) and not self.state_if_sound()
 
     def record(self, state: State, reason: str, **facts: Unpack[RunFacts]) -> None:
-        """Update `state.json`. Facts that are not given stay as they were."""
-        head = {"format": "earsmith-run", "version": RUN_VERSION, "state": state, "reason": reason}
-        kept = {key: value for key, value in self.state().items() if key not in head}
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        write_json(self.state_file, {**head, **kept, **facts, "updated": now})
+        """Update `state.json`. Facts that are not given stay as they were.
+
+        A damaged file is left for `train` to mend, since writing over it would hide the loss.
+        """
+        with suppress(DamagedStateError):
+            if "step" in facts:
+                facts.setdefault("metrics_end", last_checksum(self.metrics_file))
+            self.replace_state(state, reason, facts_in(self.state()) | facts)
+
+    def replace_state(self, state: State, reason: str, facts: RunFacts) -> None:
+        write_state(self.state_file, state, reason, facts)
+
+    @property
+    def _has_had_a_job(self) -> bool:
+        return (self.logs / "train.log").exists()
 
     def remove_leftovers(self) -> None:
         """Delete the half-written files of a killed job. The caller must hold the lock."""

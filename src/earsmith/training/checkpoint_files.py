@@ -7,7 +7,6 @@ A replicated run writes one safetensors file. A sharded run writes a folder of t
 import re
 import shutil
 import warnings
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,21 +16,23 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
+from earsmith.console import warn
 from earsmith.errors import UserError
-from earsmith.files import PARTIAL_SUFFIX, remove
+from earsmith.files import PARTIAL_SUFFIX, JsonObject, remove
+from earsmith.models.checkpoint_checks import CHECKPOINT_VERSION, MANIFEST, file_crc
+from earsmith.models.checkpoint_checks import check as check
 from earsmith.models.tensors import (
     DamagedError,
     Layout,
-    check_tensors,
     each_tensor,
     read_layout,
     read_metadata,
     write_tensors,
 )
 from earsmith.parallel.shards import local, own_rows
+from earsmith.runs.folder import Run
 
-CHECKPOINT_VERSION = 1
-SHARDED_SUFFIX, MANIFEST = ".sharded", "manifest"
+SHARDED_SUFFIX = ".sharded"
 _NAME = re.compile(r"step-(\d+)\.(?:safetensors|sharded)")
 # PyTorch builds each file in memory before it writes it.
 _SHARD_FILE_BYTES = 1 << 26
@@ -60,16 +61,59 @@ def delete(path: Path) -> None:
         shutil.rmtree(path.replace(doomed), ignore_errors=True)
 
 
-def write_whole(folder: Path, step: int, tensors: Mapping[str, Tensor], progress: Any) -> Path:
+def prune(folder: Path, step: int, keep: int) -> None:
+    """Keep the checkpoint of `step`, and sound ones before it up to `keep` in all."""
+    older = [path for path in saved_steps(folder) if step_of(path) < step]
+    room = keep - 1
+    while len(older) > room > 0:
+        try:
+            check(path := older.pop())
+            room -= 1
+        except DamagedError as error:
+            warn(f"{path} is damaged ({error}), and is deleted.")
+            delete(path)
+    for path in [] if room else older:
+        delete(path)
+
+
+def newest_sound(run: Run, *, is_needed: bool) -> Path | None:
+    """Damaged newer ones are dropped. None if there is none at all, unless one `is_needed`."""
+    damaged: dict[Path, DamagedError] = {}
+    for path in reversed(saved_steps(run.checkpoints)):
+        try:
+            check(path)
+        except DamagedError as error:
+            damaged[path] = error
+            continue
+        for lost, cause in damaged.items():
+            step = step_of(path)
+            warn(f"{lost} is damaged ({cause}), so the run goes back to step {step:,}.")
+            delete(lost)
+        if not damaged and (step := run.state_if_sound().get("step", 0)) > step_of(path):
+            warn(f"The checkpoint of step {step:,} is missing, so the run goes back to {path}.")
+        return path
+    if damaged or is_needed:
+        causes = "".join(f" {path.name} is damaged ({cause})." for path, cause in damaged.items())
+        raise UserError(
+            f"{run.checkpoints} holds no sound checkpoint.{causes} Restore one from a copy, or "
+            f"{run.start_anew}."
+        )
+    return None
+
+
+def write_whole(
+    folder: Path, step: int, tensors: Mapping[str, Tensor], records: JsonObject
+) -> Path:
+    """`records` go into its metadata."""
     folder.mkdir(exist_ok=True)
-    metadata = {"version": CHECKPOINT_VERSION, "progress": progress}
+    metadata = {"version": CHECKPOINT_VERSION, **records}
     write_tensors(path := step_file(folder, step), tensors, metadata)
     delete(path.with_suffix(SHARDED_SUFFIX))
     return path
 
 
 def write_sharded(
-    folder: Path, step: int, tensors: Mapping[str, Tensor], progress: Any, group: Any
+    folder: Path, step: int, tensors: Mapping[str, Tensor], records: JsonObject, group: Any
 ) -> Path:
     """Every rank must call this, with a gloo `group` that nothing else uses meanwhile."""
     from torch.distributed.checkpoint.hf_storage import HuggingFaceStorageWriter
@@ -83,12 +127,12 @@ def write_sharded(
     writer = HuggingFaceStorageWriter(str(partial), files, save_distributed=True)
     with _plain_errors(path):
         save(dict(tensors), storage_writer=writer, process_group=group)
-    own = {file.name: _crc(file) for file in partial.glob(f"shard-{rank + 1:05d}-*")}
+    own = {file.name: file_crc(file) for file in partial.glob(f"shard-{rank + 1:05d}-*")}
     by_rank: list[Any] = [None] * group.size()
     distributed.all_gather_object(by_rank, own, group)
     if rank == 0:
         checksums = {name: crc for files in by_rank for name, crc in files.items()}
-        metadata = {"version": CHECKPOINT_VERSION, "progress": progress, "files": checksums}
+        metadata = {"version": CHECKPOINT_VERSION, **records, "files": checksums}
         write_tensors(partial / MANIFEST, {}, metadata)
         delete(path)
         partial.replace(path)
@@ -96,22 +140,9 @@ def write_sharded(
     return path
 
 
-def check(path: Path) -> None:
-    """Raise `DamagedError` unless it is as it was written."""
-    metadata = check_tensors(path / MANIFEST if path.is_dir() else path)
-    if metadata is None:
-        raise DamagedError("it has no checksum")
-    if metadata["version"] > CHECKPOINT_VERSION:
-        raise UserError(f"{path} was written by a newer earsmith. Upgrade earsmith.")
-    found = {file.name: _crc(file) for file in path.glob("*.safetensors")}
-    if changed := found.items() ^ metadata.get("files", {}).items():
-        raise DamagedError(f"{min(changed)[0]} is lost or changed")
-
-
-def progress_in(path: Path) -> Any:
-    """Unchecked; None if it cannot be read."""
-    metadata = read_metadata(path / MANIFEST if path.is_dir() else path)
-    return metadata and metadata["progress"]
+def metadata_of(path: Path) -> Any:
+    """Unchecked; None if they cannot be read."""
+    return read_metadata(path / MANIFEST if path.is_dir() else path)
 
 
 def layout_of(path: Path) -> Layout:
@@ -137,14 +168,6 @@ def read_into(path: Path, tensors: Mapping[str, Tensor]) -> None:
     reader = HuggingFaceStorageReader(str(path))
     with _plain_errors(path), warnings.catch_warnings(action="ignore"):  # That no_dist is meant.
         load(dict(tensors), storage_reader=reader, no_dist=True)
-
-
-def _crc(file: Path) -> int:
-    crc = 0
-    with file.open("rb") as stream:
-        while chunk := stream.read(1 << 22):
-            crc = zlib.crc32(chunk, crc)
-    return crc
 
 
 @contextmanager

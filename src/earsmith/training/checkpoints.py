@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,11 +16,12 @@ from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.files import remove
 from earsmith.machine.cores import usable_memory
-from earsmith.models.tensors import DamagedError
 from earsmith.models.weight_memory import disk_memory
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.parallel.shards import is_sharded, local, with_rows
 from earsmith.runs.folder import Run
+from earsmith.runs.metrics import length_to_keep
+from earsmith.runs.state import facts_in
 from earsmith.training import checkpoint_files as files
 from earsmith.training.callbacks.base import CallbackList, CheckpointEvent
 from earsmith.training.memory import peak_bytes
@@ -56,6 +57,7 @@ class Checkpointer:
     def __post_init__(self) -> None:
         self._first_step = self.progress.step
         self._saved = self._step_and_evaluation() if self.is_resumed else None
+        self._facts = facts_in(self.run.state()) if self.group.is_first else {}
         self._write: _Write | None = None
         self._scratch = ExitStack()
         self._is_sharded = any(map(is_sharded, self.network.parameters()))
@@ -95,6 +97,9 @@ class Checkpointer:
         with self.group.blaming_peers():
             path = written.result()
         if self.group.is_first:
+            if self.run.has_damaged_state:
+                warn(f"{self.run.state_file} was damaged, and is written again.")
+                self.run.replace_state("running", "training", self._facts)
             self.run.record("running", "training", **progress.run_facts())
             self.callbacks.on_checkpoint(CheckpointEvent(step=progress.step, path=str(path)))
 
@@ -127,15 +132,17 @@ class Checkpointer:
             write.path.set_exception(error)
 
     def _write_files(self, tensors: dict[str, Tensor], progress: Progress) -> Path:
-        given = self.run.checkpoints, progress.step, tensors, asdict(progress)
+        # A checkpoint may be published, so it holds no local path. Each job is given the store.
+        facts = facts_in(self._facts, "store_places", "metrics_end", *progress.run_facts())
+        records = {"progress": asdict(progress), "run": facts}
+        given = self.run.checkpoints, progress.step, tensors, records
         with self._scratch, self.stop_policy.timing_write():
             if self._is_sharded:
                 path = files.write_sharded(*given, self._writers)
             else:
                 path = files.write_whole(*given)
         if self.group.is_first:
-            for old in files.saved_steps(self.run.checkpoints)[: -self.keep]:
-                files.delete(old)
+            files.prune(self.run.checkpoints, progress.step, self.keep)
             if progress.step > self._first_step:
                 remove(self.run.chain.tries_file)
         return path
@@ -145,10 +152,10 @@ def restore_newest(
     run: Run, network: nn.Module, optimizer: Optimizer, group: ProcessGroup
 ) -> Progress | None:
     """Every rank restores the newest intact checkpoint. None for a new run."""
-    if (name := group.on_first(lambda: _newest_sound(run))) is None:
+    if (name := group.on_first(lambda: _name_to_restore(run))) is None:
         return None
     path, weights = run.checkpoints / name, network.state_dict()
-    if not (progress := files.progress_in(path)):
+    if not (metadata := files.metadata_of(path)):
         raise UserError(
             f"Rank {group.rank} cannot read the checkpoint that rank 0 can ({path}). "
             f"Put {run.path} on a file system that all nodes share."
@@ -163,35 +170,29 @@ def restore_newest(
     tensors |= _prefixed("optimizer", empty_optimizer_state(optimizer, network, moments))
     files.read_into(path, tensors)
     network.load_state_dict(weights)  # A user's network may have given copies.
-    return Progress(**progress)
+    progress = Progress(**metadata["progress"])
+    progress.metrics_bytes = group.on_first(lambda: _rewind_records(run, progress))
+    return progress
 
 
 def best_steps_needed(run: Run) -> set[int]:
     """The best weights that a continuation from any kept checkpoint would need."""
-    kept = map(files.progress_in, files.saved_steps(run.checkpoints))
-    return {best["step"] for progress in kept if progress for best in progress["best"]}
+    steps = set()
+    for metadata in map(files.metadata_of, files.saved_steps(run.checkpoints)):
+        with suppress(KeyError, TypeError):  # No run continues from a damaged one.
+            steps |= {best["step"] for best in metadata["progress"]["best"]}
+    return steps
 
 
-def _newest_sound(run: Run) -> str | None:
-    """Its name. Damaged newer ones are dropped."""
-    damaged: dict[Path, DamagedError] = {}
-    for path in reversed(files.saved_steps(run.checkpoints)):
-        try:
-            files.check(path)
-        except DamagedError as error:
-            damaged[path] = error
-            continue
-        for lost, cause in damaged.items():
-            step = files.step_of(path)
-            warn(f"{lost} is damaged ({cause}), so the run goes back to step {step:,}.")
-            files.delete(lost)
-        return path.name
-    if damaged or run.state().get("step"):
-        raise UserError(
-            f"{run.checkpoints} holds no sound checkpoint. Restore one from a copy, or start a new "
-            f"run from this one's best weights, with --init {run.path} and another -o."
-        )
-    return None
+def _name_to_restore(run: Run) -> str | None:
+    path = files.newest_sound(run, is_needed=bool(run.state().get("step")))
+    return path.name if path else None
+
+
+def _rewind_records(run: Run, progress: Progress) -> int:
+    """Put `state.json` at the checkpoint, and return how many bytes of the metrics precede it."""
+    run.record("running", "setting up", **progress.run_facts() | {"metrics_end": None})
+    return length_to_keep(run.metrics_file, progress.metrics_bytes, progress.includes)
 
 
 def _prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -12,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.checksums import with_checksum
 from earsmith.console import duration, note, warn
 from earsmith.errors import UserError
-from earsmith.families.building import build_model
+from earsmith.families.building import build_model, family_of
 from earsmith.families.decoding_options import DecodingOptions
 from earsmith.families.model import Learnable, SpeechModel
 from earsmith.families.recogniser import ModelInfo
@@ -23,6 +24,7 @@ from earsmith.launch.request import TrainRequest
 from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.models.weight_memory import disk_memory, overlapping_weights
 from earsmith.planning.epoch import perturbed
+from earsmith.runs.clips import ClipRows, clips_checksum, write_clips
 from earsmith.runs.config import write_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import USUAL_SECONDS
@@ -33,6 +35,7 @@ from earsmith.settings.run import Settings
 from earsmith.store.blocklist import read_blocklist
 from earsmith.store.of_run import corpus_record
 from earsmith.store.reader import Clips, Store
+from earsmith.store.run_records import read_vocabulary
 from earsmith.text.languages import DOTLESS_I, UNKNOWN, base_of, language_code
 from earsmith.training.auto import choose_model
 from earsmith.training.budget import affordable_seconds
@@ -42,7 +45,7 @@ from earsmith.training.initial_weights import load_initial_weights
 from earsmith.training.lengths import choose_lengths
 from earsmith.training.sharding import must_shard
 
-CLIPS, LEFT_OUT = "clips.npz", "left-out.tsv"
+LEFT_OUT = "left-out.tsv"
 SCRATCH_HOURS, LEAST_HEAD_SECONDS = 10, 300
 _NAMED_CLIPS = 5
 # The keys of [data] that a store fixes when it is prepared.
@@ -96,25 +99,40 @@ def write_new_run(
     elif not len(dev):
         warn("There is no dev split, so the last weights are kept and nothing stops early.")
 
+    rows = _clip_rows(train, learnable, fits, evaluated)
     run.record(
         "running",
         "setting up",
+        clips=clips_checksum(rows),
+        dev_seconds=dev_seconds,
         family=recipe.family.name,
         parameters=model.parameter_count,
         store=store.fingerprint,
         owns_store=owns_store,
         blocklist=blocklist_digest(data_settings.model_copy(update={"language": language})),
     )
-    write_json(run.vocabulary_file, tokenizer.to_dict())
-    write_json(run.corpus_file, corpus_record(train.take(fits)))
-    rows: dict[str, Any] = {"train": train.rows[fits], "dev": evaluated.rows}
-    rows["joinable"] = learnable.joinable[fits]
-    if learnable.tokens is not None:
-        rows["tokens"] = learnable.tokens[fits]
-    with replacing(run.path / CLIPS) as partial, partial.open("wb") as file:
-        np.savez(file, **rows)
+    write_json(run.vocabulary_file, with_checksum(tokenizer.to_dict()))
+    write_json(run.corpus_file, with_checksum(corpus_record(train.take(fits))))
+    write_clips(run, rows)
     made_with = _settings_of(store) | {"language": language}
     write_settings(run, validated(Settings, merged(settings.model_dump(), {"data": made_with})))
+
+
+def choose_clips_again(run: Run, store: Store, settings: Settings) -> ClipRows:
+    """As `write_new_run` chose them, unless the blocklist has changed or a budget left some out."""
+    state, name, options = run.state(), settings.model.name or "", settings.model.options
+    clips = store.all if state["owns_store"] else _select(store, settings.data)
+    train, dev = clips.split("train"), clips.split("dev").sampled(state["dev_seconds"])
+    family = family_of(name, store.task, options)
+    with overlapping_weights():
+        model = build_model(name, options, family, family.load_tokenizer(read_vocabulary(run)))
+    learnable = _learnable_clips(run, train, family.targets(train, settings.text), model, settings)
+    return _clip_rows(train, learnable, learnable.fits, dev)
+
+
+def _clip_rows(train: Clips, learnable: Learnable, fits: NDArray[np.bool_], dev: Clips) -> ClipRows:
+    rows = {"train": train.rows[fits], "dev": dev.rows, "joinable": learnable.joinable[fits]}
+    return rows if learnable.tokens is None else {**rows, "tokens": learnable.tokens[fits]}
 
 
 def blocklist_digest(settings: DataSettings) -> str | None:

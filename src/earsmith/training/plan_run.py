@@ -4,7 +4,6 @@ Rank 0 locks the folder, finds the store and settles the settings, and leaves th
 run's files. Every rank of every job then reads its plan from those files.
 """
 
-import json
 import os
 import socket
 from dataclasses import dataclass, replace
@@ -23,10 +22,14 @@ from earsmith.files import remove
 from earsmith.launch.stops import Interrupted
 from earsmith.lock import LockedError, locked
 from earsmith.models.registry import PRETRAINED, saved_name
+from earsmith.runs.clips import read_clips
 from earsmith.runs.config import read_settings, write_settings
 from earsmith.runs.folder import Run
+from earsmith.runs.metrics import last_checksum
+from earsmith.runs.metrics_faults import lacks_end
 from earsmith.settings.run import Settings
 from earsmith.store.reader import Clips, Store
+from earsmith.store.run_records import read_vocabulary
 from earsmith.store.staging import staged
 from earsmith.text.encoded import EncodedTexts, encode_texts
 from earsmith.text.languages import UNKNOWN
@@ -36,7 +39,8 @@ from earsmith.training.changes import continued_settings, is_finished
 from earsmith.training.corpus import open_store, reopen_store
 from earsmith.training.hardware import Hardware
 from earsmith.training.job import Job
-from earsmith.training.new_run import CLIPS, write_new_run
+from earsmith.training.new_run import write_new_run
+from earsmith.training.recovery import recover_files, recover_state
 from earsmith.training.start import FINISHED_ALREADY
 
 NothingToTrain = Literal["paused", "finished"]
@@ -105,20 +109,17 @@ def plan_run(job: Job, hardware: Hardware) -> RunPlan | NothingToTrain:
 def read_plan(run: Run, store: Store) -> RunPlan:
     settings = read_settings(run)
     family = family_of(settings.model.name or "", store.task, settings.model.options)
-    try:
-        with np.load(run.path / CLIPS) as rows:
-            return RunPlan(
-                run=run,
-                settings=settings,
-                family=family,
-                tokenizer=family.load_tokenizer(json.loads(run.vocabulary_file.read_text("utf-8"))),
-                train=Clips(store, rows["train"]),
-                joinable=rows["joinable"],
-                tokens=rows.get("tokens"),
-                dev=Clips(store, rows["dev"]),
-            )
-    except (FileNotFoundError, ValueError, KeyError) as error:
-        raise UserError(f"{run.path} is not whole ({error}). Copy the run again.") from error
+    rows = read_clips(run)
+    return RunPlan(
+        run=run,
+        settings=settings,
+        family=family,
+        tokenizer=family.load_tokenizer(read_vocabulary(run)),
+        train=Clips(store, rows["train"]),
+        joinable=rows["joinable"],
+        tokens=rows.get("tokens"),
+        dev=Clips(store, rows["dev"]),
+    )
 
 
 def _open_or_pause(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
@@ -141,10 +142,13 @@ def _open_or_pause(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
 def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
     run = job.run
     _lock_run(job)
-    if run.config_file.exists():
+    recover_state(job)
+    if run.is_set_up or run.config_file.exists():
         settings = continued_settings(job.request)
         store, corpus_scale = reopen_store(job, settings.data), 1.0
+        recover_files(run, store, settings)
         if is_finished(run, settings):
+            _update_finished(run, store)
             note(FINISHED_ALREADY.format(run.path))
             return "finished"
         job.begin()
@@ -153,11 +157,23 @@ def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
         job.begin()
         store, corpus_scale = open_store(job, job.request.settings.data)
         write_new_run(job.request, store, hardware, corpus_scale)
-    # The relative path serves when the run and its store are moved together.
-    absolute = store.path.resolve()
-    places = [os.path.relpath(absolute, run.path.resolve()), str(absolute)]
-    run.record("running", "setting up", store_places=places)
+    # The job is about to drop the metrics' lines that follow its checkpoint.
+    run.record("running", "setting up", store_places=_places_of(store, run), metrics_end=None)
     return {"store": str(store.path), "corpus_scale": corpus_scale}
+
+
+def _update_finished(run: Run, store: Store) -> None:
+    """Complete a state that was made again, and accept the loss of the metrics' end."""
+    state, end = run.state(), last_checksum(run.metrics_file)
+    if "store_places" not in state or lacks_end(run, state):
+        places = state.get("store_places") or _places_of(store, run)
+        run.record("finished", state["reason"], store_places=places, metrics_end=end)
+
+
+def _places_of(store: Store, run: Run) -> list[str]:
+    """The relative path serves when the run and its store are moved together."""
+    absolute = store.path.resolve()
+    return [os.path.relpath(absolute, run.path.resolve()), str(absolute)]
 
 
 def _lock_run(job: Job) -> None:

@@ -1,9 +1,10 @@
-"""How far a run has come. A checkpoint holds this, the weights and the optimiser, and no more."""
+"""How far a run has come. With the weights and the optimiser, it is all that a run resumes from."""
 
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 from earsmith.runs.folder import RunFacts
+from earsmith.runs.metrics import MetricsLine
 from earsmith.runs.model import DevFigures
 
 
@@ -54,6 +55,13 @@ class Progress:
     dev_losses: list[float] = field(default_factory=list)
     """Those of the last few evaluations."""
     lowest_dev_loss: float | None = None
+
+    def includes(self, line: MetricsLine) -> bool:
+        """Whether this line of the metrics had been written by now."""
+        if "loss" in line or line["step"] != self.step:
+            return bool(line["step"] <= self.step)
+        is_evaluated = self.evaluated_step == self.step if self.step else self.before is not None
+        return is_evaluated and "averaged_steps" not in line
 
     def run_facts(self) -> RunFacts:
         """The part that `state.json` repeats."""

@@ -1,0 +1,107 @@
+"""`state.json`: how a run's last job ended, and the facts that outlive a job."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict, cast
+
+from earsmith.checksums import with_checksum
+from earsmith.errors import UserError
+from earsmith.files import write_json
+from earsmith.runs.records import has_type, read_record
+
+RUN_VERSION = 1
+State = Literal["running", "paused", "finished", "failed"]
+
+
+class JobHardware(TypedDict):
+    device: str
+    ranks: int
+    threads: int
+    precision: str
+    shards: NotRequired[int]
+    """How many ranks held one copy of the model between them."""
+
+
+class Choice(TypedDict):
+    """What `--model auto` chose."""
+
+    model: str
+    reason: str
+    seconds: float
+    """Spent on trying candidates. They count towards the budget."""
+
+
+class RunFacts(TypedDict, total=False):
+    """What `state.json` holds beside the state. A run that has not come far lacks most of it."""
+
+    job: int
+    """How many jobs have worked on the run."""
+    exit_status: int
+    family: str
+    parameters: int
+    """Of the model. A job decides by it whether to shard."""
+    store: str
+    """The fingerprint of the store that the run trains on."""
+    store_places: list[str]
+    owns_store: bool
+    """Whether `train` prepared the store itself, in `data/`."""
+    blocklist: str | None
+    """A digest of the clips that `data.exclude` named."""
+    clips: str
+    """The checksum of the rows in `clips.npz`."""
+    dev_seconds: float
+    """How much of dev is evaluated on."""
+    metrics_end: int | None
+    """The checksum of a line that `metrics.jsonl` must reach; None if nothing is expected of it."""
+    asked_patience: bool
+    """Whether `length.patience` is the user's choice, and so outlives a change of length."""
+    hardware: dict[str, JobHardware]
+    """By job."""
+    step: int
+    epochs_done: float
+    elapsed_seconds: float
+    audio_seconds: float
+    decay_step: int | None
+    choice: Choice
+    before: dict[str, float | None]
+    """The dev figures of the weights that fine-tuning began from."""
+
+
+class RunState(RunFacts, total=False):
+    state: State
+    reason: str
+
+
+_FORMAT = "earsmith-run"
+_FILE_KEYS = {"format", "version", "state", "reason", "updated"}
+_PROGRESS_KEYS = {"step", "epochs_done", "elapsed_seconds"}
+
+
+def read_state(path: Path, *, is_set_up: bool) -> RunState:
+    """Raises `ValueError` if the file is damaged. An earlier release's is checked by its types."""
+    saved = read_record(path)
+    if saved.get("format") != _FORMAT or not has_type(saved.get("version"), int):
+        raise ValueError("it names no format")
+    if saved["version"] > RUN_VERSION:
+        raise UserError(
+            f"{path} has run format {saved['version']}, and this earsmith reads up to "
+            f"{RUN_VERSION}. Upgrade earsmith."
+        )
+    needed = {"state", "reason"} | ({"job", "store", "owns_store"} if is_set_up else set())
+    needed |= _PROGRESS_KEYS if is_set_up and saved.get("state") == "finished" else set()
+    if lacking := needed - saved.keys():
+        raise ValueError(f"it lacks '{min(lacking)}'")
+    if not has_type(saved, RunState) or not all(map(str.isdecimal, saved.get("hardware", ()))):
+        raise ValueError("a value is of the wrong type")
+    return cast(RunState, saved)
+
+
+def write_state(path: Path, state: State, reason: str, facts: RunFacts) -> None:
+    head = {"format": _FORMAT, "version": RUN_VERSION, "state": state, "reason": reason}
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    write_json(path, with_checksum({**head, **facts_in(facts), "updated": now}))
+
+
+def facts_in(state: RunFacts, *left_out: str) -> RunFacts:
+    dropped = _FILE_KEYS.union(left_out)
+    return cast(RunFacts, {key: value for key, value in state.items() if key not in dropped})

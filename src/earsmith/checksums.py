@@ -12,18 +12,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from earsmith.errors import UserError
 
 _KEY, _PREFIX = "checksum", "xxh3:"
 
 
 def bytes_checksum(data: bytes) -> int:
+    import xxhash  # A pod's first process imports this module, and has only the standard library.
+
     return xxhash.xxh3_64_intdigest(data)
 
 
 def file_checksum(path: Path) -> str:
+    import xxhash
+
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from earsmith.launch.control import cancel_run
-from earsmith.launch.status import RunStatus
+from earsmith.launch.status import RunStatus, with_warnings
 from earsmith.remote.places import run_path
 
 
 def cancel(run: str | Path) -> RunStatus:
     """Pause the run and return its `status`. The `train` command that began it continues it."""
-    return cancel_run(run_path(run))
+    path = run_path(run)
+    return with_warnings(path, cancel_run(path))

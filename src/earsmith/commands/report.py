@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from earsmith.errors import require_extra
+from earsmith.errors import UserError, require_extra
 from earsmith.remote.places import local_path, run_path
 from earsmith.runs.folder import Run
+from earsmith.runs.metrics_faults import check_metrics
 
 
 def report(run: str | Path, *, output: str | Path | None = None) -> Path:
@@ -13,4 +14,9 @@ def report(run: str | Path, *, output: str | Path | None = None) -> Path:
     require_extra("matplotlib", "report", "The report")
     from earsmith.release.report import write_report
 
-    return write_report(begun, local_path(output, "A report") if output else None)
+    path = write_report(begun, local_path(output, "A report") if output else None)
+    try:
+        check_metrics(begun)
+    except UserError as error:
+        raise UserError(f"{error}\n{path} is written without those figures.") from error
+    return path

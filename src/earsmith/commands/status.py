@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from earsmith.launch.status import RunStatus, read_status
+from earsmith.launch.status import RunStatus, read_status, with_warnings
 from earsmith.remote.places import run_path
 
 
@@ -13,4 +13,5 @@ def status(run: str | Path) -> RunStatus:
     once the run has produced them. `exit_status` is what `wait` exits with, or None while the run
     is pending or running.
     """
-    return read_status(run_path(run))
+    path = run_path(run)
+    return with_warnings(path, read_status(path))

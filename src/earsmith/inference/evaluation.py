@@ -1,6 +1,5 @@
 """Scoring a model on a split: the summary, each clip's result, and the clips that fit it worst."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TypedDict, cast
 
 from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.families.batching import BATCH_SECONDS, NumberedBatch, map_clips
 from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
@@ -23,6 +23,7 @@ from earsmith.settings.data import Limit
 from earsmith.store.datasets import open_split
 from earsmith.store.of_run import clips_digest
 from earsmith.store.reader import Clips
+from earsmith.store.run_records import read_corpus_record
 
 
 class SplitScore(Summary):
@@ -163,8 +164,13 @@ def _record_score(run: Run, clips: Clips, result: EvaluationResult) -> None:
     digest, rates = clips_digest(clips), rates_in(result)
     keys = {"clips", "headline", "lm", *rates, *(f"{name}_interval" for name in rates)}
     score = {key: value for key, value in result.items() if key in keys}
-    with suppress(OSError, ValueError, KeyError):
-        for split, record in json.loads(run.corpus_file.read_text("utf-8"))["splits"].items():
+    try:
+        splits = read_corpus_record(run)["splits"]
+    except UserError as error:
+        warn(f"The score is not kept for the report and the card. {error}")
+        return
+    with suppress(OSError):
+        for split, record in splits.items():
             if record["digest"] == digest:
                 key = f"{split}/{result['lm']['digest']}" if result["lm"] else split
                 recorded_scores(run).add(key, cast(SplitScore, score | {"split": split}))

@@ -104,7 +104,7 @@ def _supervise_pod(
         except Interrupted:
             return {"state": "paused", "run": str(run.path)}
         ranks = replace(_among_nodes(cores, node, counts), is_left_behind=rounds.is_left_behind)
-        saved_step = run.state().get("step", 0)
+        saved_step = run.state_if_sound().get("step", 0)
         ended = run_ranks(request, ranks, stops, None)
         if ended.kind == "refused":
             raise UserError(ended.message)
@@ -114,7 +114,7 @@ def _supervise_pod(
                 return result
             note("Another pod was asked to end. Waiting for its replacement.")
             continue
-        failures = 1 if run.state().get("step", 0) > saved_step else failures + 1
+        failures = 1 if run.state_if_sound().get("step", 0) > saved_step else failures + 1
         left = execution.restarts - failures
         again = left >= 0 and not stops.signal and not request.trial
         _record_crash(run, ended, again)
@@ -127,7 +127,7 @@ def _supervise_pod(
 def _record_crash(run: Run, ended: RankExit, will_restart: bool) -> None:
     """A rank that was killed recorded nothing, and the others know only that they lost it."""
     with suppress(OSError, LockedError), locked(run.path):
-        state = run.state().get("state")
+        state = run.state_if_sound().get("state")
         if state == "running" or (state == "failed" and ended.kind == "crashed"):
             run.record("running" if will_restart else "failed", ended.message, exit_status=EXIT_BUG)
 

@@ -107,7 +107,7 @@ def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) ->
         facts["hardware"] = history.hardware(run.state())
         if before := rates_in(run.state().get("before", {}), "dev_"):
             facts["before"] = before
-        facts["steps"] = len(history.steps["step"])
+        facts["steps"] = history.step_count
     if base:
         is_folder = PurePath(base).is_absolute()
         name = PurePath(base).name if is_folder else base

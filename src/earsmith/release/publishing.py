@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from earsmith import hub
 from earsmith.console import note, warn
-from earsmith.errors import UserError
+from earsmith.errors import UserError, require_extra
 from earsmith.families.decoding_options import DecodingOptions
 from earsmith.inference.evaluation import evaluate_model
 from earsmith.inference.loading import ModelSource, load_recogniser
@@ -113,6 +113,10 @@ def _gather(
     if options.checkpoint:
         if not run or not (last := max(run.checkpoints.glob("step-*"), default=None)):
             raise UserError(f"{folder} has no run with a checkpoint. Leave out --checkpoint.")
+        require_extra("torch", "train", "Checking a checkpoint")
+        from earsmith.models.checkpoint_checks import check_before_publishing
+
+        check_before_publishing(run, last)
         parts = sorted(last.iterdir()) if last.is_dir() else [last]  # A sharded one is a folder.
         files |= {part.relative_to(run.path).as_posix(): part for part in parts}
         if run.base_file.exists():

@@ -65,7 +65,7 @@ def _is_a_report(path: Path) -> bool:
 
 
 def _page(run: Run) -> str:
-    history, state = History.read(run), run.state()
+    history, state = History.read(run, skip_damaged=True), run.state()
     corpus, settings = corpus_of(run), settings_of(run)
     dev_steps, clips = dev_hypotheses(run)
     family = family_of_run(run)
@@ -83,7 +83,7 @@ def _page(run: Run) -> str:
         state="interrupted" if is_dead else state["state"],
         family=family,
         model=settings["model"]["name"],
-        steps=len(history.steps["step"]),
+        steps=history.step_count,
         seconds=sums["seconds"],
         pace=round(sums["audio_seconds"] / max(sums["seconds"], 1e-9)),
         waiting=sums["wait_seconds"] / max(sums["seconds"], 1e-9),

@@ -58,7 +58,7 @@ def set_up_hardware(job: Job) -> Hardware:
     try:
         device = _agree_on_device(job)
     except UserError as error:
-        if group.is_first and not job.run.state():  # A batch job may leave no other trace.
+        if group.is_first and not job.run.state_if_sound():  # A batch job may leave no other trace.
             job.run.path.mkdir(parents=True, exist_ok=True)
             job.run.record("failed", str(error), exit_status=EXIT_USER)
         raise

@@ -22,7 +22,7 @@ from earsmith.launch.stops import stop_requests
 from earsmith.launch.submitting import check_is_idle, submit
 from earsmith.launch.supervising import supervise, supervise_node
 from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, rank_from_environment
-from earsmith.runs.folder import Run
+from earsmith.runs.folder import DamagedStateError, Run
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.loading import validated
 from earsmith.settings.names import AUTO, is_class, is_on_hub
@@ -97,6 +97,8 @@ def _with_checked_paths(request: TrainRequest) -> TrainRequest:
 def _with_fetched_store(request: TrainRequest) -> TrainRequest:
     """A remote store is copied before the queue, since the nodes may have no network."""
     url, run = request.data_url, request.run
+    if run.has_damaged_state:
+        return request
     if not url or (run.config_file.exists() and run.state().get("owns_store")):
         return request
     if not (store := whole_copy(url, run)):
@@ -144,7 +146,7 @@ def _check_and_fetch_model(request: TrainRequest) -> None:
 
 def _is_finished(request: TrainRequest) -> bool:
     """This also refuses a changed recipe now, and not after the queue."""
-    with suppress(ModuleNotFoundError):
+    with suppress(ModuleNotFoundError, DamagedStateError):  # The job mends the state.
         from earsmith.training.changes import continued_settings, is_finished
 
         return is_finished(request.run, continued_settings(request))

@@ -133,7 +133,7 @@ def _svg(axes: Axes) -> Markup:
 
 def _scale_x(axes: Axes) -> None:
     axes.set_xlim(0, 1.02 * axes.dataLim.xmax or 1)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=axes.get_xlabel() == "step"))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
 
 

@@ -4,7 +4,6 @@
 that a killed run takes again are before that line, so the tracker keeps their first figures.
 """
 
-import json
 import os
 import select
 import signal
@@ -15,10 +14,11 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from earsmith.checksums import checked_record, with_checksum
+from earsmith.checksums import with_checksum
 from earsmith.files import write_json
 from earsmith.runs.folder import Run
 from earsmith.runs.model import HEADER, ModelHeader
+from earsmith.runs.records import decode_line, read_record
 from earsmith.training.callbacks.tracker_clients import CLIENTS, Point, curves_of
 
 # SIGALRM ends this process if one exchange with the tracker takes longer.
@@ -73,7 +73,7 @@ class _Follower:
     def points_after(self, sent: tuple[int, bool]) -> Iterator[Point]:
         while (text := self._file.readline()).endswith(b"\n"):
             with suppress(ValueError, TypeError, KeyError):
-                line = dict(json.loads(text))
+                line = decode_line(text)
                 self.seconds = float(line.get("elapsed_seconds", self.seconds))
                 is_evaluation = "loss" not in line
                 curves = curves_of(line, "dev" if is_evaluation else "train")
@@ -87,7 +87,7 @@ class _Follower:
 def _read_record(path: Path) -> tuple[str | None, tuple[int, bool]]:
     """Without a whole record, the run is sent from its start, as a new one."""
     with suppress(OSError, ValueError, TypeError, KeyError):
-        record = checked_record(dict(json.loads(path.read_bytes())))
+        record = read_record(path)
         step, is_evaluation = record["sent"]
         return record["id"], (step, is_evaluation)
     return None, _NOTHING_SENT

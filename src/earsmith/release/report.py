@@ -3,7 +3,6 @@
 import base64
 import io
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import tomli_w
 from rapidfuzz.distance import Levenshtein
 
 from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.files import write_text
 from earsmith.lock import live_holder
@@ -137,12 +137,14 @@ def worst_first(metric: Metric) -> list[int]:
 
 def _playable(store: Store, row: int) -> str | None:
     """A clip as base64 of mp3, which every browser plays."""
-    with suppress(UserError, OSError, IndexError):
+    try:
         audio, mp3 = store.audio(row)[: PLAYED_SECONDS * SAMPLE_RATE], io.BytesIO()
-        audio = audio * (0.7 / max(float(np.abs(audio).max()), 1e-3))
-        soundfile.write(mp3, audio, SAMPLE_RATE, format="MP3")
-        return base64.b64encode(mp3.getvalue()).decode()
-    return None
+    except (UserError, OSError, IndexError) as error:
+        warn(f"A clip of the report has no sound. {error}")
+        return None
+    audio = audio * (0.7 / max(float(np.abs(audio).max()), 1e-3))
+    soundfile.write(mp3, audio, SAMPLE_RATE, format="MP3")
+    return base64.b64encode(mp3.getvalue()).decode()
 
 
 def _most_confused(matrix: ConfusionMatrix) -> _ShownMatrix:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from earsmith.runs.config import read_settings
-from earsmith.runs.folder import Run, State
+from earsmith.runs.folder import Run
+from earsmith.runs.state import State
 from earsmith.settings.loading import Tables, flattened
 from earsmith.settings.run import RECIPE_TABLES
 

@@ -18,7 +18,8 @@ def note(message: str) -> None:
 
 
 def _write(message: str, streams: list[TextIO]) -> None:
-    for stream in streams:
+    # Standard error is None if it was closed, and `print` would take that for standard output.
+    for stream in filter(None, streams):
         with suppress(OSError):
             print(message, file=stream, flush=True)
 

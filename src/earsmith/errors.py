@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from importlib.util import find_spec
 
 EXIT_BUG = 1
@@ -39,7 +40,27 @@ def message_for_user(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in _FIXES:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         return f"{place}{error.strerror}. {_FIXES[error.errno]}"
+    if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
+        # Python reads a name that is not UTF-8 with surrogates, which many libraries refuse.
+        line = error.object[error.object.rfind("\n", 0, error.start) + 1 :].partition("\n")[0]
+        return _not_utf8(line)
     return None
+
+
+def require_utf8(name: str | os.PathLike[str]) -> None:
+    """Arrow, safetensors, ONNX Runtime and TOML take no other path."""
+    try:
+        os.fspath(name).encode()
+    except UnicodeEncodeError:
+        raise UserError(_not_utf8(os.fspath(name))) from None
+
+
+def _not_utf8(name: str) -> str:
+    shown = re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", name)
+    return (
+        f"{shown} is not UTF-8, which the path of a store, run or model, or in a setting, must be. "
+        "Rename it, or choose another place."
+    )
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:

@@ -23,7 +23,7 @@ class ProgressDisplay(Progress):
             redirect_stdout=False,
             speed_estimate_period=math.inf,
             get_time=clock,
-            disable=not sys.stderr.isatty(),
+            disable=not (sys.stderr and sys.stderr.isatty()),
         )
         self.add_task("", total=total)
         [self.task] = self.tasks

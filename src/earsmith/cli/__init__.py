@@ -3,7 +3,6 @@
 A command imports its stage when it runs, so that `--help` loads none of them.
 """
 
-import io
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -12,6 +11,8 @@ from typing import Annotated
 import typer
 
 import earsmith
+from earsmith.cli.command import Command
+from earsmith.cli.streams import flush_standard_streams, open_standard_streams
 from earsmith.console import note
 from earsmith.errors import EXIT_BUG, EXIT_USER, JobError, UserError, message_for_user
 
@@ -55,15 +56,17 @@ def _build_app(first_argument: str | None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for command in _commands_to_register(first_argument):
-        app.command()(command)
+        app.command(cls=Command)(command)
     return app
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A batch job's locale may be ASCII.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    open_standard_streams()
     try:
-        _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="earsmith")
+        try:
+            _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="earsmith")
+        finally:
+            flush_standard_streams()
     except JobError as error:
         note(f"error: {error}")
         sys.exit(EXIT_BUG)
@@ -72,3 +75,5 @@ def main() -> None:
             raise
         note(f"error: {message}")
         sys.exit(EXIT_USER)
+    finally:
+        flush_standard_streams()

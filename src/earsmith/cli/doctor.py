@@ -9,6 +9,7 @@ from typer import Option
 
 import earsmith
 from earsmith.cli.options import Assignments
+from earsmith.cli.streams import until_reader_leaves
 from earsmith.console import note
 from earsmith.errors import EXIT_BUG, UserError
 
@@ -78,15 +79,16 @@ def _examine(as_json: bool) -> None:
         # Only rank 0 prints and fails. If another rank failed first, the launcher might kill
         # rank 0 before it had printed the report.
         return
-    if not as_json:
-        for finding in report["findings"]:
-            print(f"{finding['level']:<8} {finding['check']:<14} {finding['message']}")
-            if finding["fix"]:
-                print(f"{'':<8} {'fix:':>14} {finding['fix']}")
-    elif not report["rank"]:
-        print(json.dumps(report))
+    with until_reader_leaves():
+        if not as_json:
+            for finding in report["findings"]:
+                print(f"{finding['level']:<8} {finding['check']:<14} {finding['message']}")
+                if finding["fix"]:
+                    print(f"{'':<8} {'fix:':>14} {finding['fix']}")
+        elif not report["rank"]:
+            print(json.dumps(report))
+        print(end="", flush=True)  # The report must come before any error in a shared log.
     if fatal := [finding for finding in report["findings"] if finding["level"] == "fatal"]:
-        print(end="", flush=True)  # The report must come before the error in a shared log.
         raise UserError(f"{fatal[0]['message']} {fatal[0]['fix']}")
 
 

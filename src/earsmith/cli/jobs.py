@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 import earsmith
 from earsmith.cli import options
+from earsmith.cli.streams import until_reader_leaves
 from earsmith.console import duration
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ def logs(
 
 def wait(run: RunFolder, as_json: options.Json = False) -> None:
     """Wait until a run ends, and exit with its result."""
-    _show(result := earsmith.wait(run), as_json)
+    result = earsmith.wait(run)
+    with until_reader_leaves():
+        _show(result, as_json)
     raise Exit(result["exit_status"] or 0)
 
 

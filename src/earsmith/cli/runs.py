@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 
 import earsmith
 from earsmith.cli import options
+from earsmith.cli.streams import until_reader_leaves
 from earsmith.errors import EXIT_PAUSED
 from earsmith.launch.stops import stop_requests
 
@@ -58,7 +59,7 @@ def train(
     time_limit: Annotated[
         str | None, Option(metavar="TIME", help="How long one job may run. It pauses before then.")
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Change it for a repeat run.")] = None,
     procs: Annotated[
         int | None, Option(metavar="N", help="Processes. Default: one per GPU, or one.")
     ] = None,
@@ -84,14 +85,15 @@ def train(
     on: Annotated[
         str | None, Option(metavar="slurm|pbs|kubeflow|PROFILE", help="Submit it to a cluster.")
     ] = None,
-    nodes: Annotated[int | None, Option(metavar="N")] = None,
-    gpus_per_node: Annotated[int | None, Option(metavar="N")] = None,
+    nodes: Annotated[int | None, Option(metavar="N", help="With --on. Default: 1.")] = None,
+    gpus_per_node: Annotated[int | None, Option(metavar="N", help="Default: 0.")] = None,
     cpus_per_node: Annotated[
         int | None, Option(metavar="N", help="Default: 6 per GPU, or 4.")
     ] = None,
     memory: Annotated[str | None, Option(metavar="64G", help="On each node.")] = None,
     image: Annotated[
-        str | None, Option(help="An Apptainer image; on Kubeflow, a container image.")
+        str | None,
+        Option(metavar="NAME", help="An Apptainer image; on Kubeflow, a container image."),
     ] = None,
     volume: Annotated[
         str | None, Option(metavar="CLAIM", help="Kubeflow: the volume for corpus and run.")
@@ -143,7 +145,8 @@ def train(
             dry_run=dry_run,
         )
     if is_first_process():
-        _show(result, as_json)
+        with until_reader_leaves():
+            _show(result, as_json)
     if result["state"] == "paused":
         raise Exit(EXIT_PAUSED)
 

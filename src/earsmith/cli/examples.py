@@ -1,0 +1,49 @@
+"""The examples in each command's help, without the word `earsmith`."""
+
+EXAMPLES = {
+    "demo": ("demo", "demo my-demo --budget 5m"),
+    "train": (
+        "train corpus -o runs/first --language de --model auto --budget 30m",
+        "train stores/de -o runs/de --trial",
+        "train stores/de -o runs/de --epochs 20 --set batch.seconds=120",
+        "train stores/de -o runs/big --on slurm --gpus-per-node 4 --time-limit 24h",
+    ),
+    "status": ("status runs/de", "status runs/de --json"),
+    "logs": ("logs runs/de --follow",),
+    "wait": ("wait runs/de",),
+    "cancel": ("cancel runs/de",),
+    "transcribe": (
+        "transcribe runs/de talk.mp3",
+        "transcribe runs/de talk.mp4 -o talk.srt",
+        "transcribe openai/whisper-small recordings -o transcripts --format json",
+    ),
+    "evaluate": (
+        "evaluate runs/de",
+        "evaluate runs/de stores/other --split dev -o clips.tsv",
+        "evaluate runs/de stores/de --lm de.arpa",
+    ),
+    "score": ("score hypotheses.tsv stores/de", "score hypotheses.tsv stores/de --json"),
+    "compare": (
+        "compare runs/de runs/big",
+        "compare runs/de hypotheses.tsv --data stores/de -o comparison.html",
+    ),
+    "verify": ("verify stores/de", "verify runs/de"),
+    "lm": (
+        "lm stores/de -o de.arpa",
+        "lm news.txt -o news.arpa --language de --held-out stores/de",
+    ),
+    "suspects": ("suspects runs/de stores/de --top 5% -o suspects.tsv",),
+    "export": ("export runs/de -o exports/de", "export runs/de -o exports/small --int8"),
+    "report": ("report runs/de", "report runs/de -o de.html"),
+    "publish": (
+        "publish runs/de ./published --licence cc-by-4.0",
+        "publish runs/de hf://my-name/asr-de --dry-run",
+    ),
+    "download": ("download librispeech-dev-clean corpora",),
+    "prepare": (
+        "prepare corpus -o stores/de --language de",
+        "prepare cv-de.tar.gz -o stores/sample --limit 3%",
+    ),
+    "inspect": ("inspect stores/de",),
+    "doctor": ("doctor", "doctor --benchmark -o benchmark.json"),
+}

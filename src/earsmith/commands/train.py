@@ -11,7 +11,7 @@ from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.remote.places import is_url, local_name, place_named, run_path
 from earsmith.settings.cluster import cluster_named
 from earsmith.settings.data import Storage
-from earsmith.settings.overrides import train_overrides
+from earsmith.settings.overrides import recorded_keys, train_overrides
 from earsmith.training.callbacks.base import Callback
 from earsmith.training.start import train_here, train_on_cluster
 
@@ -89,12 +89,12 @@ def train(
         "image": image and str(image),
         "volume": volume,
     }
+    config = config and local_name(config, "--config")
     request = TrainRequest(
         data=_data_name(data),
         output=str(run_path(output)),
-        overrides=train_overrides(
-            config and local_name(config, "--config"), settings, flags, lengths
-        ),
+        overrides=train_overrides(config, settings, flags, lengths),
+        recorded=recorded_keys(config, settings, flags),
         trial=trial,
         started=time.time(),
     )
@@ -108,7 +108,10 @@ def train(
             "Callbacks run in the process that calls train, and a submitted job outlives it. "
             "Leave out `on`, and call train from a script that you submit yourself."
         )
-    return train_on_cluster(request, cluster_named(str(on), resources), dry_run=dry_run)
+    cluster = cluster_named(str(on), resources)
+    if volume and not cluster.scheduler.startswith("kubeflow"):
+        raise UserError("--volume would have no effect: only Kubeflow mounts one. Leave it out.")
+    return train_on_cluster(request, cluster, dry_run=dry_run)
 
 
 def _data_name(data: str | Path) -> str:

@@ -1,6 +1,6 @@
 """The classifier of Kubeflow Trainer's speech example, with a logarithm, positions and masks."""
 
-from pydantic import PositiveInt, model_validator
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from earsmith.features.augment import Augmentation
@@ -17,7 +17,7 @@ from earsmith.models.layers import (
 )
 from earsmith.models.network import PooledNetwork
 from earsmith.settings.loading import Tables
-from earsmith.settings.recipe import Probability
+from earsmith.settings.recipe import Count, Probability, Width
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Tokenizer
 
@@ -25,9 +25,9 @@ BINS, HOP, HEADS = 128, 200, 4
 
 
 class AudioTransformerOptions(Section):
-    width: PositiveInt = 128
+    width: Width = 128
     """Channels in each layer, shared among four attention heads."""
-    layers: PositiveInt = 2
+    layers: Count = 2
     """Encoder layers."""
     dropout: Probability = 0.0
     """Dropout after attention, and after the feed-forward module."""

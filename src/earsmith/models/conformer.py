@@ -7,10 +7,10 @@ a small output: the network begins near the identity, and leaves CTC's all-blank
 """
 
 from itertools import compress
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -31,29 +31,29 @@ from earsmith.models.layers import (
     rotary_angles,
 )
 from earsmith.models.network import Network
-from earsmith.settings.recipe import Probability
+from earsmith.settings.recipe import Count, Probability, Width
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Tokenizer
 
 
 class ConformerOptions(Section):
-    width: PositiveInt = 112
+    width: Width = 112
     """Channels in each block. Raise it, with the layers, for a larger corpus."""
-    layers: PositiveInt = 4
+    layers: Count = 4
     """Conformer blocks."""
-    heads: PositiveInt = 4
+    heads: Count = 4
     """Attention heads."""
-    expansion: PositiveInt = 4
+    expansion: Count = 4
     """The feed-forward modules are this many times as wide."""
-    kernel: PositiveInt = 15
+    kernel: Count = 15
     """Frames that the convolution module sees."""
-    bins: PositiveInt = 80
+    bins: Count = 80
     """Mel bins of the features."""
     by_bin: bool = True
     """Standardise each mel bin within a clip. Otherwise only the clip's loudness is removed."""
     stride: Literal[2, 4, 6, 8] = 4
     """Feature frames (10 ms) per output frame. Lower it if clips are left out as cannot-align."""
-    channels: int = 0
+    channels: Annotated[int, Field(ge=0, le=2_048)] = 0
     """Channels of the subsampling convolutions; with 0, frames are only stacked and projected."""
     dropout: Probability = 0.1
     """Dropout on the output of each module. Raise it if the dev loss keeps rising."""
@@ -70,8 +70,6 @@ class ConformerOptions(Section):
             raise ValueError("width must be a multiple of twice the heads")
         if self.kernel % 2 == 0:
             raise ValueError("kernel must be odd")
-        if self.channels < 0:
-            raise ValueError("channels must not be negative")
         return self
 
 

@@ -3,7 +3,6 @@
 from typing import cast
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,7 +14,7 @@ from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.layers import Dropout, ctc_head
 from earsmith.models.network import Network
 from earsmith.settings.loading import Tables
-from earsmith.settings.recipe import Probability
+from earsmith.settings.recipe import Probability, Width
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Tokenizer
 
@@ -23,7 +22,7 @@ COEFFICIENTS, CONTEXT_FRAMES, CLIP = 26, 9, 20.0
 
 
 class DeepSpeechOptions(Section):
-    width: PositiveInt = 2048
+    width: Width = 2048
     """Units in every hidden layer."""
     dropout: Probability = 0.05
     """Dropout after each dense layer."""

@@ -6,7 +6,7 @@ never sees padding or filler.
 
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,6 +18,7 @@ from earsmith.models.layers import DepthwiseConv, Dropout, ctc_head
 from earsmith.models.network import Network
 from earsmith.models.packing import Packing
 from earsmith.settings.loading import Tables
+from earsmith.settings.recipe import Count
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Tokenizer
 
@@ -43,9 +44,9 @@ PRESETS: dict[str, Tables] = {
 
 
 class JasperOptions(Section):
-    repeats: PositiveInt = 1
+    repeats: Count = 1
     """How many times each of the five kinds of block is repeated."""
-    units: PositiveInt = 3
+    units: Count = 3
     """Convolutions in a block."""
     dense: bool = False
     """Dense residual: a block takes a projection of every earlier block's input."""

@@ -1,6 +1,5 @@
 """The default classifier: a small residual network over time, without batch norm."""
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -11,7 +10,7 @@ from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.layers import DepthwiseConv, Dropout, StackedFrames, residual_stream
 from earsmith.models.network import PooledNetwork
 from earsmith.settings.loading import Tables
-from earsmith.settings.recipe import Probability
+from earsmith.settings.recipe import Count, Probability, Width
 from earsmith.settings.section import Section
 from earsmith.text.vocabulary import Tokenizer
 
@@ -19,9 +18,9 @@ BINS, STRIDE, KERNEL = 40, 2, 9
 
 
 class KeywordOptions(Section):
-    width: PositiveInt = 64
+    width: Width = 64
     """Channels in each block."""
-    layers: PositiveInt = 5
+    layers: Count = 5
     """Residual blocks."""
     dropout: Probability = 0.1
     """Dropout before the last layer."""

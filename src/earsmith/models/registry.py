@@ -1,6 +1,5 @@
 """Which module holds which preset, and which ones read pretrained models."""
 
-import difflib
 import json
 from collections.abc import Mapping
 from importlib import import_module
@@ -10,7 +9,8 @@ from typing import Any
 from earsmith.errors import UserError
 from earsmith.models.architecture import Architecture
 from earsmith.runs.model import HEADER
-from earsmith.settings.names import is_class
+from earsmith.settings.names import AUTO, is_class
+from earsmith.settings.suggestions import closest
 
 _MODULES = {
     "conformer_recipe": "conformer conformer-tiny conformer-mini conformer-small conformer-medium "
@@ -30,6 +30,12 @@ _PRETRAINED_MODULES = {
     "parakeet_ctc": "parakeet_ctc",
     "parakeet_tdt": "parakeet_tdt",
 }
+# People often leave out the owner.
+_WELL_KNOWN = (
+    *(f"openai/whisper-{one}" for one in ("small", "tiny", "base", "large-v3", "large-v3-turbo")),
+    *("nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b", "facebook/w2v-bert-2.0"),
+    *("facebook/wav2vec2-base-960h", "facebook/wav2vec2-xls-r-300m"),
+)
 
 
 def full_name(name: str) -> str:
@@ -50,15 +56,28 @@ def built_in_architecture(
     name: str, options: Mapping[str, object] | None = None
 ) -> Architecture[Any]:
     """For a preset or a pretrained model."""
-    if saved_name(name) != PRETRAINED and name not in PRESETS:
-        nearest = difflib.get_close_matches(name, PRESETS, 1, 0.0)[0]
-        raise UserError(
-            f"There is no model named {name}. Did you mean {nearest}? Give a Hugging Face model "
-            f"as owner/name or a folder, your own as module:Class, or one of: {', '.join(PRESETS)}."
-        )
-    module = PRESETS.get(name) or _pretrained_module(name, options or {})
-    found: Architecture[Any] = import_module(f"earsmith.models.{module}").ARCHITECTURE
+    module = import_module(f"earsmith.models.{module_of(name, options or {})}")
+    found: Architecture[Any] = module.ARCHITECTURE
     return found
+
+
+def module_of(name: str, options: Mapping[str, object]) -> str:
+    """The module in `models` that holds a preset or a pretrained model."""
+    if saved_name(name) != PRETRAINED and name not in PRESETS:
+        raise UserError(
+            f"There is no model named {name}. {_suggestion(name.lower())}Give auto, a Hugging Face "
+            "model as owner/name or a folder, your own as module:Class, or one of: "
+            f"{', '.join(PRESETS)}."
+        )
+    return PRESETS.get(name) or _pretrained_module(name, options)
+
+
+def _suggestion(name: str) -> str:
+    published = [one for one in _WELL_KNOWN if one.partition("/")[2].startswith(name)]
+    presets = [one for one in PRESETS if one.startswith(name)]
+    begun = [*presets, *published] if len(name) > 2 else []
+    meant = next(iter(begun), None) or closest(name, [AUTO, *PRESETS])
+    return f"Did you mean {meant}? " if meant else ""
 
 
 def _pretrained_module(name: str, options: Mapping[str, object]) -> str:

@@ -1,15 +1,15 @@
 """Settings from a TOML file and from `--set KEY=VALUE`, checked against their types."""
 
-import difflib
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from earsmith.errors import UserError
+from earsmith.settings.suggestions import advice_on_setting
 from earsmith.text.encoding import as_utf8
 
 Tables = dict[str, Any]
@@ -86,33 +86,45 @@ def validated(kind: type[Model], values: object, table: str = "") -> Model:
     try:
         return kind.model_validate(values)
     except ValidationError as errors:
-        error = errors.errors()[0]
+        raise _refusal(errors.errors()[0], table, keys_of(kind, table)) from None
+
+
+def check_each(kind: type[BaseModel], values: Tables, table: str, other_keys: list[str]) -> None:
+    """Refuse a wrong key or value, but not values that do not fit each other's fallbacks.
+
+    `other_keys` are settings outside `kind` that an unknown key may have meant.
+    """
+    try:
+        kind.model_validate(values)
+    except ValidationError as errors:
+        if (error := errors.errors()[0])["loc"]:
+            raise _refusal(error, table, keys_of(kind, table) + other_keys) from None
+
+
+def _refusal(error: Mapping[str, Any], table: str, keys: list[str]) -> UserError:
     key = ".".join(map(str, filter(None, (table, *error["loc"]))))
     if error["type"] == "extra_forbidden":
-        if isinstance(error["input"], dict) and error["input"]:
-            key += f".{next(iter(error['input']))}"
-        raise UserError(f"There is no setting {key}. {_suggestion(key, list(_keys(kind, table)))}")
+        value = error["input"]
+        while isinstance(value, dict) and value:
+            name, value = next(iter(value.items()))
+            key += f".{name}"
+        advice = advice_on_setting(key, keys)
+        sentences = f"There is no setting {key}.", advice, "docs/settings.md lists them all."
+        return UserError(" ".join(filter(None, sentences)))
     cause = error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
     if isinstance(error["input"], dict):
-        raise UserError(f"The settings under [{key}] do not fit: {cause}.")
+        return UserError(f"The settings under [{key}] do not fit: {cause}.")
     if error["type"] in ("model_type", "dict_type"):
-        raise UserError(f"{key} is a table of settings. Give one of its keys, as {key}.KEY=VALUE.")
-    raise UserError(f"The setting {key} cannot be {error['input']!r}: {cause}.")
+        return UserError(f"{key} is a table of settings. Give one of its keys, as {key}.KEY=VALUE.")
+    return UserError(f"The setting {key} cannot be {error['input']!r}: {cause}.")
 
 
-def _keys(kind: type[BaseModel], table: str) -> Iterator[str]:
+def keys_of(kind: type[BaseModel], table: str = "") -> list[str]:
+    keys = []
     for name, field in kind.model_fields.items():
         key = f"{table}.{name}" if table else name
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from _keys(field.annotation, key)
+            keys += keys_of(field.annotation, key)
         else:
-            yield key
-
-
-def _suggestion(key: str, keys: list[str]) -> str:
-    def likeness(other: str) -> float:
-        whole = difflib.SequenceMatcher(None, key, other).ratio()
-        ends = difflib.SequenceMatcher(None, key.split(".")[-1], other.split(".")[-1]).ratio()
-        return whole + ends
-
-    return f"Did you mean {max(keys, key=likeness)}? docs/settings.md lists them all."
+            keys.append(key)
+    return keys

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from earsmith.settings.loading import Tables, asked_settings, validated
+from earsmith.settings.loading import Tables, asked_settings, flattened, validated
 from earsmith.settings.names import check_named_again
 from earsmith.settings.run import Settings
 
@@ -23,3 +23,13 @@ def train_overrides(
         typed = asked_settings(None, settings, flags).get("model", {}).get("name")
         check_named_again(name, typed, Path(config))
     return tables
+
+
+def recorded_keys(
+    config: str | Path | None, settings: Mapping[str, object] | None, flags: Mapping[str, object]
+) -> list[str]:
+    """If `config` is a run's own, the keys that nothing else gives."""
+    if not config or not Path(config).with_name("state.json").exists():
+        return []
+    typed = flattened(asked_settings(None, settings, flags))
+    return [key for key in flattened(asked_settings(config, None, flags)) if key not in typed]

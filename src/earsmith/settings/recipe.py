@@ -15,6 +15,10 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Warp = Annotated[float, Field(ge=0, le=0.5)]
 MaskCount = Annotated[int, Field(ge=0, le=MAX_MASKS)]
+Decibels = Annotated[float, Field(ge=-200, le=200)]
+# A model's sizes. Whether they fit in memory together is checked when a run begins.
+Width = Annotated[int, Field(gt=0, le=16_384)]
+Count = Annotated[int, Field(gt=0, le=1_024)]
 
 
 class ModelSettings(Section):
@@ -101,5 +105,5 @@ class AugmentSettings(Section):
     """Shifts each clip in time by up to this much, cutting off the excess. Suits keywords."""
     noise: Fraction = 0.0
     """The chance that a clip is mixed with one of the corpus's `_background_noise_` files."""
-    noise_snr: tuple[float, float] = (10.0, 35.0)
+    noise_snr: tuple[Decibels, Decibels] = (10.0, 35.0)
     """The lowest and highest signal-to-noise ratio of that mix, in dB. Lower is noisier."""

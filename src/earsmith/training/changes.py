@@ -8,13 +8,15 @@ import tomli_w
 from earsmith.errors import UserError
 from earsmith.families.building import architecture_of
 from earsmith.launch.request import TrainRequest
-from earsmith.models.registry import full_name
+from earsmith.models.registry import PRESETS, full_name
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
+from earsmith.settings.effects import ARCHITECTURE, check_effects
 from earsmith.settings.loading import Tables, flattened, merged, validated
 from earsmith.settings.names import AUTO, check_named_again
 from earsmith.settings.run import RECIPE_TABLES, Settings
 from earsmith.text.languages import language_code
+from earsmith.training.early_checks import given_settings
 from earsmith.training.lengths import LENGTHS
 from earsmith.training.new_run import blocklist_digest
 
@@ -46,6 +48,7 @@ def continued_settings(request: TrainRequest) -> Settings:
             architecture = architecture_of(old["model.name"], before.model.options)
             validated(architecture.options, after.model.options, "model")
         raise UserError(_refusal(request, changed, old, new))
+    _check_job_effects(request, before, after)
     recipe = {table: getattr(before, table) for table in RECIPE_TABLES}
     return after.model_copy(update=recipe)
 
@@ -61,6 +64,16 @@ def is_finished(run: Run, settings: Settings) -> bool:
         or (length.budget or 0) > state["elapsed_seconds"]
     )
     return length == read_settings(run).length or not goes_further
+
+
+def _check_job_effects(request: TrainRequest, before: Settings, after: Settings) -> None:
+    """Only what this job changes is checked, so that the same command always continues."""
+    given = given_settings(request)
+    changes = {key: given[key] for key in given if key.partition(".")[0] not in RECIPE_TABLES}
+    name, facts = before.model.name or "", flattened(after.model_dump())
+    if name in PRESETS:
+        facts[ARCHITECTURE] = PRESETS[name]
+    check_effects(changes, flattened(before.model_dump()), facts)
 
 
 def _recipe(settings: Settings) -> Tables:

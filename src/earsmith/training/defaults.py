@@ -9,16 +9,18 @@ from earsmith.families.building import architecture_of, family_of
 from earsmith.families.family import Family, default_family
 from earsmith.launch.request import TrainRequest
 from earsmith.models.architecture import Architecture, Workload
-from earsmith.models.registry import PRETRAINED, full_name
+from earsmith.models.registry import PRESETS, PRETRAINED, full_name
+from earsmith.models.size_check import check_size
 from earsmith.runs.model import ModelHeader, model_folder
-from earsmith.settings.loading import Tables, merged, validated
+from earsmith.settings.loading import Tables, check_each, keys_of, merged, validated
 from earsmith.settings.names import check_named_again
-from earsmith.settings.recipe import TextSettings
+from earsmith.settings.recipe import ModelSettings, TextSettings
 from earsmith.settings.run import Settings
 from earsmith.store.reader import Clips
 from earsmith.text.languages import language_code
 from earsmith.text.vocabulary import Tokenizer, is_foreign
 from earsmith.training.hardware import Hardware
+from earsmith.training.recipe_effects import check_recipe_effects
 
 # After --init, this share of the rate for random weights, unless the corpus has another script.
 INIT_RATE = 0.1
@@ -54,8 +56,7 @@ def choose_recipe(
             f"The model {name} is for {family.task}, and this corpus is for {task}. "
             "Leave out --model to get one that suits it."
         )
-    if architecture.initialise:  # Its defaults read the user's options.
-        validated(architecture.options, given.options, "model")
+    check_asked(name, given, architecture)
     asks_batch = "seconds" in request.overrides.get("batch", {})
     workload = Workload(
         name=name,
@@ -83,7 +84,7 @@ def choose_recipe(
     if initial and not architecture.initialise:
         defaults = merged(defaults, _fine_tuning_rate(defaults, workload))
     settings = validated(Settings, merged(defaults, overrides))
-    _check_tuning(settings, architecture)
+    _check_tuning(settings)
     if (with_head := family_of(name, task, settings.model.options)) is not family:
         # A transducer has been given a CTC head.
         architecture, family = architecture_of(name, settings.model.options), with_head
@@ -104,7 +105,29 @@ def choose_recipe(
     if tokenizer.kind in get_args(TextSettings.model_fields["vocabulary"].annotation):
         resolved["text"] = {"vocabulary": tokenizer.kind}
     settings = validated(Settings, merged(settings.model_dump(), resolved))
+    check_recipe_effects(
+        request,
+        settings=settings,
+        defaults=defaults,
+        architecture=architecture,
+        workload=workload,
+        store=train.store,
+        inherited=inherited,
+    )
+    if name in PRESETS and given.options:
+        memory_bytes = hardware.memory_bytes * hardware.ranks
+        check_size(lambda: architecture.build(options, tokenizer), memory_bytes)
     return Recipe(settings, family, tokenizer, workload, architecture.epochs, growth)
+
+
+def check_asked(name: str, given: ModelSettings, architecture: Architecture[Any]) -> None:
+    """Refuse what is wrong in the user's [model] table, whatever defaults complete it."""
+    if given.tune not in architecture.tunes:
+        raise UserError(
+            f"{name} cannot be trained with --tune {given.tune}. Use --tune "
+            f"{' or '.join(architecture.tunes)}, or a pretrained encoder, as --model auto takes."
+        )
+    check_each(architecture.options, given.options, "model", keys_of(Settings))
 
 
 def _inherited_options(initial: ModelHeader, architecture: Architecture[Any]) -> Tables:
@@ -130,13 +153,8 @@ def _keeps_vocabulary(initial: ModelHeader, request: TrainRequest) -> bool:
     return initial.architecture == PRETRAINED or asked.get("vocabulary", kind) == kind
 
 
-def _check_tuning(settings: Settings, architecture: Architecture[Any]) -> None:
+def _check_tuning(settings: Settings) -> None:
     model = settings.model
-    if model.tune not in architecture.tunes:
-        raise UserError(
-            f"{model.name} cannot be trained with --tune {model.tune}. Use --tune "
-            f"{' or '.join(architecture.tunes)}, or a pretrained encoder, as --model auto takes."
-        )
     if model.init and model.options.get("new_head"):
         raise UserError("--init keeps its model's head. Leave out model.new_head.")
     for key in _WAVEFORM_AUGMENTATIONS if model.tune == "head" else ():

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from earsmith.console import note, warn
 from earsmith.corpora.downloads import archive_named
-from earsmith.errors import EXIT_BUG, UserError, require_extra
+from earsmith.errors import EXIT_BUG, UserError, require_extra, require_utf8
 from earsmith.launch.local import LocalRanks
 from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.launch.stops import stop_requests
@@ -24,12 +24,14 @@ from earsmith.launch.supervising import supervise, supervise_node
 from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, rank_from_environment
 from earsmith.runs.folder import Run
 from earsmith.settings.cluster import Cluster
-from earsmith.settings.loading import validated
+from earsmith.settings.loading import flattened, validated
 from earsmith.settings.names import AUTO, is_class, is_on_hub
 from earsmith.settings.run import ExecutionSettings
 from earsmith.store.remote import RemoteStore, holds_store, store_at, whole_copy
 from earsmith.text.languages import UNKNOWN, language_code
 from earsmith.training.callbacks.base import Callback, event_handler
+from earsmith.training.early_checks import check_model, check_settings
+from earsmith.training.refused_run import removed_if_refused
 
 FINISHED_ALREADY = "{} is finished already. To go on, ask for more epochs, steps or budget."
 
@@ -47,6 +49,10 @@ def train_here(request: TrainRequest, callbacks: Sequence[Callback]) -> TrainRes
             request = replace(request, output=str(_trial_folder(request.run, is_alone, cleanup)))
         if is_first_process():
             request.run.check_is_ours()
+        if not node and not request.run.config_file.exists():
+            check_settings(request, check_model(request.settings.model, is_here=is_alone))
+        if is_alone:
+            cleanup.enter_context(removed_if_refused(request.run))
         if node:
             return supervise_node(replace(request, is_submitted=True), chain, node, stops)
         if is_alone and (count := execution.procs or _count_gpus(execution)) > 1:
@@ -65,12 +71,14 @@ def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) 
     if cluster.scheduler != "kubeflow":  # A pod's paths mean nothing here.
         request = _with_checked_paths(request)
     run.check_is_ours()
+    if cluster.scheduler != "kubeflow" and not run.config_file.exists():
+        _check_before_queue(request, dry_run)
     if dry_run or cluster.scheduler == "kubeflow-local":
         return submit(request, cluster, dry_run=dry_run)
     check_is_idle(run)
     if cluster.scheduler != "kubeflow":
         if not run.config_file.exists():
-            _check_and_fetch_model(request)
+            _fetch_model(request)
         elif not request.trial and _is_finished(request):
             note(FINISHED_ALREADY.format(run.path))
             return {"state": "finished", "run": str(run.path), "model": str(run.model)}
@@ -79,6 +87,7 @@ def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) 
 
 
 def _with_checked_paths(request: TrainRequest) -> TrainRequest:
+    require_utf8(request.run.path.resolve())
     advice = "Name a store, or a corpus's folder, archive or table."
     if url := request.data_url:
         # A run that has begun has its own copy, and continues without the network.
@@ -90,7 +99,9 @@ def _with_checked_paths(request: TrainRequest) -> TrainRequest:
         from earsmith.decoding.lm_cache import check_kind
 
         check_kind(Path(lm))
-        return request.overriding({"evaluation": {"lm": str(Path(lm).absolute())}})
+        request = request.overriding({"evaluation": {"lm": str(Path(lm).absolute())}})
+    for value in flattened(request.overrides).values():
+        require_utf8(str(value))
     return request
 
 
@@ -113,8 +124,16 @@ def _with_fetched_store(request: TrainRequest) -> TrainRequest:
     return replace(request, data=str(store.path))
 
 
-def _check_and_fetch_model(request: TrainRequest) -> None:
-    """A wrong name should not wait in a queue, and weights are fetched where there is a network."""
+def _check_before_queue(request: TrainRequest, dry_run: bool) -> None:
+    """A user's class may import only on the nodes, and a dry run needs no network."""
+    model = request.settings.model
+    name = model.name or ""
+    is_out_of_reach = is_class(name) or (dry_run and is_on_hub(name)) or not find_spec("torch")
+    check_settings(request, {} if is_out_of_reach else check_model(model))
+
+
+def _fetch_model(request: TrainRequest) -> None:
+    """Weights are fetched where there is a network."""
     model, data = request.settings.model, request.data_url or Path(request.data)
     if not model.name or is_class(model.name):
         return

@@ -1,0 +1,102 @@
+"""What can be refused of a new run before its corpus is prepared, or its job waits in a queue.
+
+Importing this needs no PyTorch, which a login node may lack.
+"""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import get_args
+
+from earsmith.corpora.sources import open_source
+from earsmith.corpora.utterance import Task
+from earsmith.errors import UserError
+from earsmith.families.family import default_family
+from earsmith.launch.request import TrainRequest
+from earsmith.runs.model import ModelHeader, model_folder
+from earsmith.settings import effects
+from earsmith.settings.loading import Tables, flattened
+from earsmith.settings.names import AUTO, check_named_again, is_class
+from earsmith.settings.recipe import AugmentSettings, ModelSettings
+from earsmith.settings.run import Settings
+from earsmith.store.reader import Store, is_store
+
+
+def given_settings(request: TrainRequest) -> Tables:
+    """The user's settings by dotted key, as they are once validated."""
+    settings = flattened(request.settings.model_dump())
+    keys = flattened(request.overrides).keys() - request.recorded
+    return {key: value for key, value in settings.items() if key in keys}
+
+
+def is_resolved(request: TrainRequest) -> bool:
+    """Whether the settings come from a `config.toml`, which spells out a model's defaults too."""
+    return bool(AugmentSettings.model_fields.keys() <= request.overrides.get("augment", {}).keys())
+
+
+def store_facts(store: Store) -> Tables:
+    return {effects.TASK: store.task, effects.HAS_NOISE: bool(store.header["noise"])}
+
+
+def check_settings(request: TrainRequest, model_facts: Tables) -> None:
+    """Refuse the settings that have no effect, whatever the model's defaults turn out to be."""
+    if not is_resolved(request):
+        given = given_settings(request)
+        facts = model_facts | given | _corpus_facts(request)
+        effects.check_effects(given, flattened(Settings().model_dump()), facts)
+
+
+def check_model(model: ModelSettings, *, is_here: bool = False) -> Tables:
+    """Refuse a wrong name, option or --tune. Returns what the name tells about the run.
+
+    `is_here` is whether this machine alone will hold the model.
+    """
+    if model.name == AUTO:
+        return {}
+    if model.init:
+        initial = ModelHeader.read(model_folder(Path(model.init)))
+        check_named_again(initial.architecture, model.name, Path(model.init))
+    elif not model.name:
+        if model.options or model.tune != "full":
+            _check_default_model(model, is_here)
+        return {"model.tune": "full"}
+    if not model.name:
+        return {}
+    from earsmith.families.building import architecture_of
+    from earsmith.models.registry import PRESETS, full_name, module_of
+    from earsmith.models.size_check import check_size_alone
+    from earsmith.training.defaults import check_asked
+
+    name = full_name(model.name)
+    architecture = architecture_of(name, model.options)
+    check_asked(name, model, architecture)
+    if is_here and name in PRESETS and model.options:
+        check_size_alone(architecture, model.options)
+    facts = {} if is_class(name) else {effects.ARCHITECTURE: module_of(name, model.options)}
+    return facts | ({} if architecture.tunes[1:] else {"model.tune": "full"})
+
+
+def _check_default_model(model: ModelSettings, is_here: bool) -> None:
+    """The corpus decides which model it is, so only what suits none of them is refused."""
+    refusals = []
+    for task in get_args(Task):
+        try:
+            name = default_family(task).default_model
+            check_model(model.model_copy(update={"name": name}), is_here=is_here)
+            return
+        except UserError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _corpus_facts(request: TrainRequest) -> Tables:
+    """A raw corpus is looked into only for noise, and only in a folder, where that is quick."""
+    data = Path(request.data)
+    if is_store(data):
+        return store_facts(Store(data))
+    if not (request.settings.augment.noise and data.is_dir()):
+        return {}
+    with tempfile.TemporaryDirectory(prefix="earsmith-") as scratch:
+        source = open_source(data, Path(scratch), request.settings.data)
+        with closing(source.tree):
+            return {effects.TASK: source.corpus.task, effects.HAS_NOISE: bool(source.corpus.noise)}

@@ -16,6 +16,8 @@ from earsmith.training.stop_policy import StopPolicy
 
 # A forecast waits for this many steps, or if they are slow, for this long and at least a few.
 ENOUGH_STEPS, ENOUGH_SECONDS, LEAST_STEPS = 20, 30.0, 3
+# A CPU's long steps vary little, so a trial needs only this much of them after the first.
+LONG_STEP_SECONDS, TRIAL_LONG_SECONDS = 1.0, 2.0
 HOPELESS_SECONDS, HOPELESS_JOBS = 21 * 86_400, 30
 # The factor that evaluations and checkpoints add to the time of the steps.
 OVERHEAD = 1.04
@@ -50,14 +52,20 @@ class Forecaster(TrainerCallback):
         return self._stepper.cache.seconds_saved if self._stepper.cache else 0.0
 
     def has_enough(self, least_seconds: float) -> bool:
+        """`least_seconds` is a trial's. A run passes 0, since it takes its steps anyway."""
         seconds = sum(step.seconds for step in self._steps)
+        later = [step.seconds for step in self._steps[1:]]
+        is_long = bool(later) and min(later) >= LONG_STEP_SECONDS
+        if least_seconds and is_long and self._stepper.model.device.type == "cpu":
+            return sum(later) >= TRIAL_LONG_SECONDS
         if seconds >= ENOUGH_SECONDS:
             return len(self._steps) >= LEAST_STEPS
         return len(self._steps) >= ENOUGH_STEPS and seconds >= least_seconds
 
     def forecast(self, fraction_left: float) -> Forecast:
         # The first steps fill caches and compile kernels, so they are left out.
-        first, model = len(self._steps) // 3, self._stepper.model
+        model, count = self._stepper.model, len(self._steps)
+        first = max(count // 3, int(count > 1))
         settled = self._steps[first:]
         seconds = sum(step.seconds for step in settled)
         saved_share = (self._saved_seconds[-1] - self._saved_seconds[first]) / seconds
@@ -76,7 +84,7 @@ class Forecaster(TrainerCallback):
             *(value for state in states for value in state.values()),
         ]
         forecast["checkpoint_bytes"] = sum(tensor.nbytes for tensor in saved if tensor is not None)
-        forecast["peak_memory_bytes"] = peak_bytes(model.device)
+        forecast["peak_memory_bytes"] = peak_bytes(model.device) + self._stepper.unprobed_bytes
         return forecast
 
 

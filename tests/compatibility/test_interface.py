@@ -81,7 +81,7 @@ def test_the_program_takes_its_own_flags(release, flag):
 def arguments_in(help_text):
     """The positional arguments of the usage line. An optional one is in brackets."""
     usage = help_text.partition("\n\n")[0].partition("[OPTIONS]")[2]
-    return re.sub("[{}]", "", usage).upper().split()
+    return re.sub(r"(\.{3}|\[|\])\1", r"\1", re.sub("[{}]", "", usage)).upper().split()
 
 
 def remarks_in(help_text):

@@ -79,9 +79,7 @@ def test_no_rule_for_transcripts_applies_to_labels(tmp_path):
     files = {
         f"{split}/{label}/a.wav": None for split in ("train", "dev", "test") for label in labels
     }
-    summary = earsmith.prepare(
-        write_files(tmp_path / "c", files), tmp_path / "s", settings={"data.alphabet": "ab"}
-    )
+    summary = earsmith.prepare(write_files(tmp_path / "c", files), tmp_path / "s")
     assert summary["splits"]["train"]["labels"] == labels
     assert (summary["rejected"], summary["notes"]) == (0, [])
 

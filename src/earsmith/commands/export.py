@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from earsmith.errors import require_utf8
 from earsmith.inference.loading import ModelSource
 from earsmith.release.exporting import ExportResult, check_options, export_model
 from earsmith.release.folders import check_destination
@@ -28,6 +29,7 @@ def export(
     """
     check_options(format, int8, lm, max_loss)
     folder, dev_data = local_path(output, "An export"), place_named(data) if data else None
+    require_utf8(folder.resolve())
     check_destination(folder)
     return export_model(
         ModelSource.find(model, network),

@@ -10,6 +10,7 @@ from earsmith.settings.data import Storage
 from earsmith.settings.loading import asked_settings, validated
 from earsmith.settings.run import Settings
 from earsmith.store.building import build_store
+from earsmith.store.setting_effects import check_only_data
 from earsmith.store.summary import StoreSummary, summarise
 
 
@@ -29,8 +30,8 @@ def prepare(
     """Check every clip, pack the usable ones into the store `output`, and return its summary.
 
     A corpus and the store may each be a URL, such as `s3://bucket/name`. The result is that of
-    `inspect`. `config` is a TOML file, and `settings` maps dotted keys to values. Only their `data`
-    settings are used. `include` names parts of the corpus outside its splits to train on too.
+    `inspect`. `config` is a TOML file, and `settings` maps dotted keys to values. Only the file's
+    `data` table is used. `include` names parts of the corpus outside its splits to train on too.
     """
     paths = list(map(place_named, [corpora] if isinstance(corpora, str | Path) else corpora))
     if not paths:
@@ -46,4 +47,5 @@ def prepare(
     asked = validated(
         Settings, asked_settings(config and local_name(config, "--config"), settings, flags)
     )
+    check_only_data(settings or {})
     return summarise(build_store(paths, place_named(output), asked.data))

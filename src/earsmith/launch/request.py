@@ -1,5 +1,6 @@
 """One call of `train`, as plain values that another process can be given, and its result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,8 @@ class TrainRequest:
     """When the job began, by the wall clock. Its time limit counts from here."""
     is_submitted: bool = False
     """Whether this is a job that `train --on` gave to a scheduler."""
+    recorded: Sequence[str] = ()
+    """The keys of `overrides` that only repeat an earlier run's own `config.toml`."""
 
     @property
     def run(self) -> Run:

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from earsmith.errors import UserError
+from earsmith.errors import UserError, require_utf8
 from earsmith.files import read_versioned, write_json
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ def is_export(folder: Path) -> bool:
 
 def find_model_folder(path: Path) -> Path | None:
     """The folder of a saved model, given itself or its run. None if there is none."""
+    require_utf8(path)
     return next((folder for folder in (path, path / "model") if (folder / HEADER).is_file()), None)
 
 

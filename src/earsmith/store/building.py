@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from earsmith.console import note, warn
 from earsmith.corpora.sources import open_source
 from earsmith.corpora.utterance import SPLITS
-from earsmith.errors import UserError
+from earsmith.errors import UserError, require_utf8
 from earsmith.files import remove
 from earsmith.remote.copies import cache_folder, folder_for
 from earsmith.remote.places import Place, full_name
@@ -44,6 +44,7 @@ from earsmith.store.remote import (
     holds_store,
     upload_store,
 )
+from earsmith.store.setting_effects import check_data_effects
 from earsmith.store.splits import clip_keys, with_splits
 from earsmith.store.subsets import within_limit
 from earsmith.store.survey import sampled_listing
@@ -98,6 +99,7 @@ def build_store(
     """
     if isinstance(folder, Url):
         return _build_remote_store(corpora, folder, settings)
+    require_utf8(folder)
     check_folder(folder)
     if (folder / HEADER).exists() and archives_are_unchanged(Store(folder), corpora, settings):
         note(f"{folder} is up to date.")
@@ -109,6 +111,8 @@ def build_store(
             if fingerprint_of(listing, settings) == replaces:
                 return store_from_listing(listing, folder, settings, notes)
     with open_listing(corpora, settings, folder, begun or NORMALISER_VERSION) as listing:
+        if not (begun or replaces):
+            check_data_effects(listing, settings)
         listing, notes = _with_audit(listing, settings)
         store = store_from_listing(listing, folder, settings, notes)
     if store.normaliser.version < NORMALISER_VERSION:
@@ -136,6 +140,8 @@ def _build_remote_store(corpora: Sequence[Place], url: Url, settings: DataSettin
             return store
         version = store.normaliser.version if store else version_begun_in(folder)
         with open_listing(corpora, settings, work, version or NORMALISER_VERSION) as listing:
+            if not version:
+                check_data_effects(listing, settings)
             listing, notes = _with_audit(listing, settings)
             check_some_are_usable(listing)
             if store:
@@ -157,6 +163,7 @@ def sample_store(
 ) -> tuple[Store, float]:
     """A store of at most `clips` clips, and the ratio of the whole corpus's clips to its own."""
     with open_listing([corpus], settings, folder) as listing:
+        check_data_effects(listing, settings)
         listing, _ = _with_audit(listing, settings)
         check_some_are_usable(listing)
         whole = listing.filter(_within_limit(listing, settings)[0] & listing.usable)

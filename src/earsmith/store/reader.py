@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from earsmith.audio.blocks import DecodeOptions
 from earsmith.audio.decode import SAMPLE_RATE, AudioError, decode, read_audio
 from earsmith.corpora.utterance import SPLITS, Task
-from earsmith.errors import UserError
+from earsmith.errors import UserError, require_utf8
 from earsmith.files import read_versioned
 from earsmith.machine.cores import usable_cores
 from earsmith.remote.places import Place
@@ -117,6 +117,7 @@ class Store:
             raise UserError(
                 f"{path} is not a store. Make one with: earsmith prepare CORPUS -o STORE"
             )
+        require_utf8(path)
         self.path, self.header = path, _read_header(path / HEADER)
         try:
             self.task: Task = self.header["task"]

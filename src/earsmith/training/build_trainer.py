@@ -68,7 +68,7 @@ def build_trainer(
     schedule.adapt_to_length()
     loader = Loader(plan, model, group, epoch=progress.epoch, step=progress.step_in_epoch)
     job.cleanup.enter_context(closing(loader))
-    fit_micro_batch(stepper, plan, group, progress)
+    fit_micro_batch(stepper, plan, group, progress, job.request.trial)
 
     callbacks = CallbackList()
     forecaster = Forecaster(plan, stepper, schedule, stop_policy)

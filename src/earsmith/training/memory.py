@@ -34,7 +34,7 @@ _LEAST_DROPPED_BYTES = 1 << 20
 
 
 def fit_micro_batch(
-    stepper: Stepper, plan: RunPlan, group: ProcessGroup, progress: Progress
+    stepper: Stepper, plan: RunPlan, group: ProcessGroup, progress: Progress, is_trial: bool = False
 ) -> None:
     """Set `stepper.micro_batch_seconds`. Every rank must call this."""
     model, requested = stepper.model, plan.settings.execution.micro_batch_seconds
@@ -52,8 +52,13 @@ def fit_micro_batch(
     stepper.micro_batch_seconds = seconds
     if is_sharded or (on_cpu and not requested and not window):
         least = 1 if on_cpu else min(seconds, LEAST_GPU_PASS_SECONDS) / longest_seconds
-        fitting = _fitting_examples(stepper, longest, group, progress, max(least, 1))
+        fitting, example_bytes = _fitting_examples(stepper, longest, group, progress, max(least, 1))
         stepper.micro_batch_seconds = requested or min(seconds, fitting * longest_seconds * 1.001)
+        if is_trial and is_large and not is_sharded:
+            # The worst pass would take as long as the steps that the trial times.
+            spare_seconds = stepper.micro_batch_seconds - plan.settings.batch.seconds / group.size
+            stepper.unprobed_bytes = int(max(spare_seconds, 0) / longest_seconds * example_bytes)
+            return
     count = int(min(stepper.micro_batch_seconds, share_seconds) / longest_seconds)
     if not is_sharded and (count > 1 or not on_cpu or requested):
         # The optimiser's state does not exist before its first step, so room is held for it.
@@ -72,8 +77,11 @@ def peak_bytes(device: torch.device) -> int:
 
 def _fitting_examples(
     stepper: Stepper, longest: LoadedStep, group: ProcessGroup, progress: Progress, least: float
-) -> int:
-    """How many of the longest example fit a pass. If fewer than `least` do, it recomputes."""
+) -> tuple[int, float]:
+    """How many of the longest example fit a pass, and the bytes of one.
+
+    If fewer than `least` do, it recomputes.
+    """
     model, device = stepper.model, group.device
     state_bytes = _own_bytes(model) + 3 * _own_bytes(model.trained_module)
     if device.type == "cpu":
@@ -89,7 +97,7 @@ def _fitting_examples(
         # One block at a time is held in full, beside its gradients.
         block = 2 * without / max(len(model.blocks()), 1)
         fitting = min(group.gather(room / (_activation_bytes(stepper, longest, progress) + block)))
-    return max(int(fitting), 1)
+    return max(int(fitting), 1), room / fitting if fitting else 0.0
 
 
 def _own_bytes(module: nn.Module) -> int:

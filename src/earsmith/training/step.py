@@ -70,6 +70,8 @@ class Stepper:
         self.batcher = Batcher(plan=plan, model=model, device=group.device, cache=cache)
         self.micro_batch_seconds = math.inf
         """The most padded audio in one forward pass."""
+        self.unprobed_bytes = 0
+        """What the largest pass needs beyond a usual one, if a trial has not tried it."""
         asked = plan.settings.execution.recompute
         by_default = bool(plan.settings.model.options.get("gradient_checkpointing"))
         self.recomputes = model.recompute_activations(by_default if asked is None else asked)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from earsmith.commands.suspects import suspects
     from earsmith.commands.train import train
     from earsmith.commands.transcribe import transcribe
+    from earsmith.commands.verify import verify
     from earsmith.commands.wait import wait
     from earsmith.families.recogniser import Recogniser
     from earsmith.features.mel import LogMel
@@ -70,6 +71,7 @@ __all__ = [
     "suspects",
     "train",
     "transcribe",
+    "verify",
     "wait",
 ]
 

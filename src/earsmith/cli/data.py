@@ -108,4 +108,21 @@ def _abbreviated(symbols: Sequence[str]) -> str:
     return " ".join(symbols[:_MAX_SHOWN_SYMBOLS]) + " ..." * (len(symbols) > _MAX_SHOWN_SYMBOLS)
 
 
-COMMANDS = (download, prepare, inspect)
+def verify(
+    path: Annotated[str, Argument(help="A store, a run, a model or an export: a path or a URL.")],
+    as_json: options.Json = False,
+) -> None:
+    """Check every file against its checksum."""
+    result = earsmith.verify(path)
+    if as_json:
+        print(json.dumps(result))
+        return
+    checked, unchecked = result["checked"], result["unchecked"]
+    print(f"No damage is found in the {result['kind']} {path}.", end=" ")
+    print(f"{len(checked):,} file(s) match their checksums.")
+    if unchecked:
+        print("These have none, and are checked only as far as their content allows:")
+        print(*(f"  {name}" for name in unchecked), sep="\n")
+
+
+COMMANDS = (download, prepare, inspect, verify)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from earsmith.checksums import Verification
-from earsmith.errors import UserError
+from earsmith.errors import UserError, require_utf8
 from earsmith.inference.remote_models import fetch_model
 from earsmith.release.verifying import is_shipped_folder, verify_model
 from earsmith.remote.places import Place, place_named
@@ -50,6 +50,7 @@ def _check(place: Place, found: Verification) -> str:
         verify_store(place, found)
         return "store"
     folder = fetch_model(place) if isinstance(place, Url) else place
+    require_utf8(folder)
     run = Run(folder)
     if run.state_file.exists() or run.is_set_up:
         verify_run_files(run, found)

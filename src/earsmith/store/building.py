@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from earsmith.console import note, warn
 from earsmith.corpora.sources import open_source
 from earsmith.corpora.utterance import SPLITS
-from earsmith.errors import UserError
+from earsmith.errors import UserError, require_utf8
 from earsmith.files import remove
 from earsmith.remote.copies import cache_folder, folder_for
 from earsmith.remote.places import Place, full_name
@@ -45,6 +45,7 @@ from earsmith.store.remote import (
     holds_store,
     upload_store,
 )
+from earsmith.store.setting_effects import check_data_effects
 from earsmith.store.splits import clip_keys, with_splits
 from earsmith.store.stamps import archives_are_unchanged, corpus_stamp
 from earsmith.store.subsets import within_limit
@@ -101,6 +102,7 @@ def build_store(
     """
     if isinstance(folder, Url):
         return _build_remote_store(corpora, folder, settings)
+    require_utf8(folder)
     check_folder(folder)
     # A run that continues checks each clip as it reads it, and should not wait for them all.
     reads_shards = replaces is None
@@ -113,6 +115,8 @@ def build_store(
             if fingerprint_of(listing, settings) == replaces:
                 return store_from_listing(listing, folder, settings, notes)
     with open_listing(corpora, settings, folder, begun or NORMALISER_VERSION) as listing:
+        if not (begun or replaces):
+            check_data_effects(listing, settings)
         listing, notes = _with_audit(listing, settings)
         store = store_from_listing(listing, folder, settings, notes, reads_shards=reads_shards)
     if store.normaliser.version < NORMALISER_VERSION:
@@ -146,6 +150,8 @@ def _build_remote_store(corpora: Sequence[Place], url: Url, settings: DataSettin
             shutil.rmtree(folder)
             version = None
         with open_listing(corpora, settings, work, version or NORMALISER_VERSION) as listing:
+            if not version:
+                check_data_effects(listing, settings)
             listing, notes = _with_audit(listing, settings)
             check_some_are_usable(listing)
             if store:
@@ -176,6 +182,7 @@ def sample_store(
 ) -> tuple[Store, float]:
     """A store of at most `clips` clips, and the ratio of the whole corpus's clips to its own."""
     with open_listing([corpus], settings, folder) as listing:
+        check_data_effects(listing, settings)
         listing, _ = _with_audit(listing, settings)
         check_some_are_usable(listing)
         whole = listing.filter(_within_limit(listing, settings)[0] & listing.usable)

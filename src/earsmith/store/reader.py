@@ -18,7 +18,7 @@ from earsmith.audio.blocks import DecodeOptions, Remark
 from earsmith.audio.decode import SAMPLE_RATE, AudioError, Recording, decode_native
 from earsmith.checksums import bytes_checksum
 from earsmith.corpora.utterance import SPLITS, Task
-from earsmith.errors import UserError
+from earsmith.errors import UserError, require_utf8
 from earsmith.machine.cores import usable_cores
 from earsmith.remote.places import Place
 from earsmith.settings.data import Limit
@@ -61,6 +61,7 @@ class Store:
             raise UserError(
                 f"{path} is not a store. Make one with: earsmith prepare CORPUS -o STORE"
             )
+        require_utf8(path)
         self.path, self.header = path, read_header(path / HEADER)
         self.task: Task = self.header["task"]
         self.normaliser = Normaliser.from_dict(self.header["normaliser"])

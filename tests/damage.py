@@ -13,7 +13,7 @@ from contextlib import redirect_stderr
 from functools import partial
 from typing import NamedTuple
 
-from support import SMALL, PauseAt, digest_of, steps_of
+from support import SMALL, PauseAt, digest_of
 
 import earsmith
 from earsmith.errors import message_for_user
@@ -135,7 +135,7 @@ class Workspace:
 
     def prepare(self):
         earsmith.prepare(self._corpus, self.store, language="en")
-        return _digests(self.store, "index.parquet", "store.json", "rejected.tsv")
+        return checksums_in(self.store, "index.parquet", "store.json", "rejected.tsv")
 
     def train(self, run, **options):
         result = earsmith.train(
@@ -143,28 +143,25 @@ class Workspace:
         )
         return result["state"], result["step"], result["dev_wer"], digest_of(run)
 
-    def losses(self, run):
-        return [(line["step"], line["loss"]) for line in steps_of(run)]
-
     def evaluate(self, model, **options):
         return earsmith.evaluate(model, self.store, **options)
 
     def transcribe(self, model):
         folder = self.root / "transcripts"
         results = earsmith.transcribe(model, self._recordings, output=folder, format="json")
-        return results, _digests(folder, "[!.]*")
+        return results, checksums_in(folder, "[!.]*")
 
     def publish(self, model):
         earsmith.publish(model, folder := self.root / "again", licence="mit")
         card = json.loads((folder / "card.json").read_text())
         facts = {key: card[key] for key in ("scores", "corpus", "settings", "vocabulary", "lm")}
-        return facts, _digests(folder, "model.*", "lm*.gz", "lm*.json")
+        return facts, checksums_in(folder, "model.*", "lm*.gz", "lm*.json")
 
     def report(self, run):
         return earsmith.report(run).read_text()
 
 
-def _digests(folder, *patterns):
+def checksums_in(folder, *patterns):
     paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
 

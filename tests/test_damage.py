@@ -10,7 +10,7 @@ import earsmith
 
 @pytest.mark.slow
 def test_after_any_damage_each_read_is_the_same_or_refused(corpus, trained, tmp_path):
-    recordings = sorted(corpus.rglob("*.flac"))[:3]
+    recordings = sorted(corpus.rglob("*.wav"))[:3]
     space, chance = Workspace(tmp_path, corpus, trained, recordings), random.Random(0)
     outcomes = [
         outcome

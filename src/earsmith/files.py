@@ -9,6 +9,7 @@ from typing import Any
 
 from earsmith.checksums import checked_record
 from earsmith.errors import UserError
+from earsmith.fence import own_suffix
 
 PARTIAL_SUFFIX = ".partial"
 # For JSON that has no fixed set of keys, such as a Kubernetes manifest.
@@ -18,7 +19,7 @@ JsonObject = dict[str, Any]
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, then sync that file and rename it to `path`."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{path.name}{own_suffix()}")
     try:
         yield partial
         with partial.open("rb+") as file:

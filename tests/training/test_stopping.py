@@ -193,6 +193,29 @@ def test_a_rank_that_fails_ends_the_job_with_its_own_error(
     assert message in output
 
 
+@pytest.mark.slow
+def test_a_frozen_rank_0_is_named_and_the_set_up_pauses_on_a_signal(store, tmp_path):
+    arguments = ["train", store, "-o", tmp_path / "run", "--model", "freezing:Frozen"]
+    process = start_cli(*arguments, "--procs", 2, env={"FROZEN": "0", "PIDS": str(tmp_path)})
+    wait_until((tmp_path / "frozen").exists, process)
+    process.terminate()
+    assert "Rank 0 on" in ending(process, 75)
+    state = state_of(tmp_path / "run")
+    assert (state["state"], state["reason"]) == ("paused", "SIGTERM")
+
+
+@pytest.mark.slow
+def test_ranks_that_wake_to_a_deleted_run_say_so_once_and_are_not_restarted(job, tmp_path):
+    process, run = job("--epochs", 10_000, "--procs", 2), tmp_path / "run"
+    wait_until(lambda: steps_of(run), process)
+    os.killpg(process.pid, signal.SIGSTOP)
+    run.rename(tmp_path / "deleted")
+    run.mkdir()
+    os.killpg(process.pid, signal.SIGCONT)
+    assert ending(process, 2).count("deleted, or taken over") == 1
+    assert not list(run.iterdir())
+
+
 def test_a_full_disk_keeps_the_last_checkpoint(store, tmp_path):
     options = {"model": "networks:Plain", "settings": QUIET | {"model.width": 512}}
     earsmith.train(store, tmp_path, max_steps=2, **options)

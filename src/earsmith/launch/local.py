@@ -20,9 +20,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
+from earsmith.fence import LockLostError
+from earsmith.launch.hangup import despite_dead_output
+from earsmith.launch.pausing import PATIENCE_SECONDS, paused_result, reason_to_pause
 from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.launch.stops import STOP_SIGNALS, StopRequests
 from earsmith.launch.topology import RankInfo
+from earsmith.lock import process_state
 
 RANK_MODULE = "earsmith.training.rank"
 # After one rank has failed, the others get this long to notice and to say what they saw.
@@ -38,9 +42,12 @@ EventHandler = Callable[[str, Any], bool]
 
 @dataclass(frozen=True)
 class RankExit:
-    """How a rank ended. `refused` is a fault of the user's; `abandoned` is another rank's."""
+    """How a rank ended. `refused` is a fault of the user's; `abandoned` is another rank's.
 
-    kind: Literal["done", "refused", "crashed", "abandoned"]
+    `displaced` has lost the run's lock. `paused` was asked to, and gave up on a silent rank.
+    """
+
+    kind: Literal["done", "displaced", "refused", "paused", "crashed", "abandoned"]
     message: str = ""
     result: TrainResult | None = None
 
@@ -80,15 +87,27 @@ def run_ranks(
             events = theirs if on_event and rank.rank == 0 else None
             processes.append(_start(folder, rank, cores, events))
         theirs.close()
-        _watch(processes, stops, _EventServer(ours, on_event), ranks.is_left_behind)
+        _watch(processes, request, stops, _EventServer(ours, on_event), ranks.is_left_behind)
+        frozen = [rank for rank, one in enumerate(processes, ranks.first_rank) if _is_frozen(one)]
         exits = [
             _read_exit(folder, rank, process.poll())
             for rank, process in enumerate(processes, ranks.first_rank)
         ]
     if exits[0].kind == "done":
         return exits[0]
-    order = ("refused", "crashed", "abandoned", "done")
-    return min(exits, key=lambda one: (order.index(one.kind), one.message.endswith(_SILENT)))
+    if any(one.kind == "displaced" for one in exits):
+        raise LockLostError(request.run.path)
+    if frozen and (reason := reason_to_pause(request, stops)):
+        cause = f"Rank {', rank '.join(map(str, frozen))} on {socket.gethostname()} {_SILENT}"
+        exits.insert(0, RankExit("paused", cause, paused_result(request.run, reason)))
+    order = ("refused", "paused", "crashed", "abandoned", "done")
+    return min(
+        exits,
+        key=lambda one: (
+            order.index(one.kind),
+            one.kind == "crashed" and one.message.endswith(_SILENT),
+        ),
+    )
 
 
 class _EventServer:
@@ -110,7 +129,7 @@ class _EventServer:
                 self._on_event = None
             elif more.endswith(b"\n"):
                 line, self._received = self._received, b""
-                wants_pause = self._on_event(*json.loads(line))
+                wants_pause = despite_dead_output(self._on_event, *json.loads(line))
                 with suppress(ConnectionError):
                     self._connection.sendall(bytes([wants_pause]))
 
@@ -137,11 +156,12 @@ def _start(
 
 def _watch(
     processes: list[subprocess.Popen[bytes]],
+    request: TrainRequest,
     stops: StopRequests,
     events: _EventServer,
     is_left_behind: Callable[[], bool],
 ) -> None:
-    passed_on, deadline = False, float("inf")
+    passed_on, deadline, frozen_polls = False, float("inf"), 0
     while None in (statuses := [process.poll() for process in processes]):
         if stops.signal and not passed_on:
             passed_on = True
@@ -153,7 +173,16 @@ def _watch(
             deadline = min(deadline, time.monotonic() + LINGER_SECONDS)
         if time.monotonic() > deadline or is_left_behind():
             return
+        # While any rank runs, it is for that rank to give up on the others.
+        is_frozen = all(_is_frozen(one) for one in processes if one.returncode is None)
+        frozen_polls = frozen_polls + 1 if is_frozen else 0
+        if frozen_polls * _POLL_SECONDS > PATIENCE_SECONDS and reason_to_pause(request, stops):
+            return
         events.serve(_POLL_SECONDS)
+
+
+def _is_frozen(process: subprocess.Popen[bytes]) -> bool:
+    return process.returncode is None and process_state(process.pid) == "T"
 
 
 def _kill(processes: list[subprocess.Popen[bytes]]) -> None:

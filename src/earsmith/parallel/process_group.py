@@ -17,12 +17,14 @@ from torch import Tensor
 
 from earsmith.errors import JobError, UserError, message_for_user
 from earsmith.launch.topology import RankInfo
-from earsmith.parallel.rendezvous import ADDRESS_FILE_SCHEME, open_tcp_store
+from earsmith.parallel.heartbeats import Heartbeats
+from earsmith.parallel.rendezvous import open_store
 from earsmith.parallel.shared_sum import SharedSum, shared_sum
 from earsmith.parallel.watchdog import Watchdog
 
 RENDEZVOUS_TIMEOUT = timedelta(minutes=15)
-# Rank 0 may prepare a corpus while the others wait. If it dies, they learn of it at once.
+# Rank 0 may prepare a corpus while the others wait. If it dies, they learn of it at once,
+# and if it freezes, from its heartbeat.
 SETUP_TIMEOUT = timedelta(days=7)
 # NCCL takes its memory at its first sum of each size, which must come before the memory probe.
 _WARM_UP_ELEMENTS = 1, 1 << 23
@@ -182,8 +184,10 @@ class ProcessGroup:
 
 
 @contextmanager
-def join_process_group(rank: RankInfo, shared: Path) -> Iterator[ProcessGroup]:
-    """`shared` is a folder that every rank can see."""
+def join_process_group(
+    rank: RankInfo, shared: Path, heartbeats: Heartbeats | None = None
+) -> Iterator[ProcessGroup]:
+    """`shared` is a folder that every rank can see. `heartbeats` start as soon as they can."""
     if rank.size == 1:
         yield ProcessGroup(rank)
         return
@@ -191,13 +195,12 @@ def join_process_group(rank: RankInfo, shared: Path) -> Iterator[ProcessGroup]:
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
     try:
-        is_by_file = rank.rendezvous.startswith(ADDRESS_FILE_SCHEME)
-        url, store = (
-            (None, open_tcp_store(rank, shared, RENDEZVOUS_TIMEOUT))
-            if is_by_file
-            else (rank.rendezvous, None)
-        )
-        distributed.init_process_group("gloo", url, RENDEZVOUS_TIMEOUT, rank.size, rank.rank, store)
+        with open_store(rank, shared, RENDEZVOUS_TIMEOUT) as store:
+            if heartbeats:
+                heartbeats.start(store)
+            distributed.init_process_group(
+                "gloo", None, RENDEZVOUS_TIMEOUT, rank.size, rank.rank, store
+            )
         group = ProcessGroup(rank)
     except RuntimeError as error:
         raise _peer_lost(rank, error) from None

@@ -1,15 +1,18 @@
-"""How ranks find each other when their launcher, such as srun or mpirun, names no master.
+"""How ranks find the store through which they meet.
 
-Rank 0 listens on a free port, and writes its address to a file in a folder that all ranks share.
+If their launcher, such as srun or mpirun, names no master, rank 0 listens on a free port, and
+writes its address to a file in a folder that all ranks share.
 """
 
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
-from torch.distributed import TCPStore  # type: ignore[attr-defined]
+from torch.distributed import Store, TCPStore  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 
 from earsmith.errors import UserError
 from earsmith.files import remove, write_text
@@ -18,11 +21,19 @@ from earsmith.launch.topology import RankInfo
 ADDRESS_FILE_SCHEME = "address-file://"
 
 
-def open_tcp_store(place: RankInfo, folder: Path, timeout: timedelta) -> TCPStore:
-    """Serve the job's store on rank 0, or connect to it on any other rank."""
+@contextmanager
+def open_store(place: RankInfo, folder: Path, timeout: timedelta) -> Iterator[Store]:
+    """Serve the job's store on rank 0, or connect to it. Ranks can find it until the block ends.
+
+    The store is told of only one rank, so that it waits for no other and can show who is missing.
+    """
+    if not place.rendezvous.startswith(ADDRESS_FILE_SCHEME):
+        yield next(rendezvous(place.rendezvous, place.rank, 1, timeout=timeout))[0]
+        return
     address_file = folder / f".rendezvous-{place.rendezvous.removeprefix(ADDRESS_FILE_SCHEME)}"
     if place.rank:
-        return TCPStore(*_wait_for_address(address_file, timeout), place.size, False, timeout)
+        yield TCPStore(*_wait_for_address(address_file, timeout), 1, False, timeout)
+        return
     is_local = place.local_size == place.size
     host = "127.0.0.1" if is_local else socket.gethostname()
     if is_local or not socket.has_dualstack_ipv6():
@@ -33,7 +44,7 @@ def open_tcp_store(place: RankInfo, folder: Path, timeout: timedelta) -> TCPStor
     folder.mkdir(parents=True, exist_ok=True)
     write_text(address_file, f"{host} {port}")
     try:
-        return TCPStore(host, port, place.size, True, timeout, master_listen_fd=listener.detach())
+        yield TCPStore(host, port, 1, True, timeout, master_listen_fd=listener.detach())
     finally:
         remove(address_file)
 

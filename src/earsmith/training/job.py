@@ -8,10 +8,14 @@ from dataclasses import dataclass
 
 from earsmith.console import copied_to
 from earsmith.errors import EXIT_BUG, EXIT_USER, message_for_user
+from earsmith.fence import Fence, fenced
+from earsmith.launch.pausing import record_pause
 from earsmith.launch.request import TrainRequest
 from earsmith.launch.stops import StopRequests
+from earsmith.lock import LOCK_FILE, holder_token
 from earsmith.parallel.process_group import PeerLostError, ProcessGroup
 from earsmith.runs.folder import Run
+from earsmith.training.setup_watch import Verdict
 
 
 @dataclass(kw_only=True)
@@ -50,6 +54,19 @@ class Job:
         run.logs.mkdir(exist_ok=True)
         self.cleanup.enter_context(copied_to(run.logs / "train.log"))
 
+    def share_lock(self) -> None:
+        """Let every rank write in the run, as long as rank 0 has its lock. All ranks call this."""
+        token = self.group.on_first(lambda: holder_token(self.run.path))
+        if not self.group.is_first:
+            self.cleanup.enter_context(fenced(Fence(self.run.path / LOCK_FILE, token)))
+        self.owns_state = True
+
+    def record_verdict(self, verdict: Verdict) -> None:
+        if not verdict.pause_reason:
+            self._record_failure(verdict.cause, EXIT_BUG)
+        elif self.owns_state:
+            record_pause(self.run, verdict.pause_reason)
+
     def watch_for_hangs(self, on_hang: Callable[[str], None]) -> None:
         """`on_hang` is called from another thread, and must end the process."""
 
@@ -58,7 +75,6 @@ class Job:
             on_hang(message)
 
         if self.group.size > 1:
-            self.group.gather(None)  # Each rank takes its own time to load, and that is no hang.
             limit_seconds = self.request.settings.execution.hang_after
             self.group.watchdog.start(limit_seconds, hung, self.group.is_waiting)
 

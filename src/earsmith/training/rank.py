@@ -1,7 +1,9 @@
 """The program that runs in each child process of `launch.local`."""
 
 from earsmith.errors import message_for_user
+from earsmith.fence import LockLostError
 from earsmith.launch.local import Launcher, RankExit
+from earsmith.launch.pausing import paused_result
 from earsmith.launch.stops import stop_requests
 
 
@@ -20,8 +22,13 @@ def main() -> None:
                 stops,
                 on_hang=lambda message: launcher.exit(RankExit("crashed", message)),
                 on_event=launcher.on_event,
+                on_forced_pause=lambda reason, cause: launcher.exit(
+                    RankExit("paused", cause, paused_result(launcher.request.run, reason))
+                ),
             )
             launcher.exit(RankExit("done", result=result))
+        except LockLostError:
+            launcher.exit(RankExit("displaced"))
         except PeerLostError as error:
             launcher.exit(RankExit("abandoned", str(error)))
         except Exception as error:

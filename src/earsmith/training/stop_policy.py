@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from earsmith.launch.pausing import margin_seconds
 from earsmith.launch.stops import STOP_SIGNALS
 from earsmith.settings.run import Settings
 from earsmith.training.job import Job
@@ -110,6 +111,6 @@ class StopPolicy:
         """Every job takes at least one step, or a chain of jobs would never end."""
         if self._time_limit is None or not self._recent_step_seconds or not self._group.is_first:
             return False
-        margin = min(1.5 + 0.01 * self._time_limit, 120)
+        margin = margin_seconds(self._time_limit)
         needed = 2 * max(self._recent_step_seconds) + 2 * self._save_seconds + margin
         return now - self._job_started + needed >= self._time_limit

@@ -1,11 +1,14 @@
 """Notes and progress on standard error: live on a terminal, plain lines anywhere else."""
 
+import io
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TextIO
+
+from earsmith.fence import AppendedFile
 
 PLAIN_LINE_SECONDS = 10.0
 
@@ -30,7 +33,7 @@ def warn(message: str) -> None:
 @contextmanager
 def copied_to(path: Path) -> Iterator[None]:
     """Append every note to a log file as well."""
-    log = path.open("a", encoding="utf-8", errors="backslashreplace")
+    log = io.TextIOWrapper(AppendedFile(path), encoding="utf-8", errors="backslashreplace")
     _log_files.append(log)
     try:
         yield

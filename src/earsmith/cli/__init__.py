@@ -14,6 +14,7 @@ import typer
 import earsmith
 from earsmith.console import note
 from earsmith.errors import EXIT_BUG, EXIT_USER, JobError, UserError, message_for_user
+from earsmith.launch.hangup import exit_on_hangup
 
 # Each has a tuple `COMMANDS`. `--help` lists them in this order.
 _COMMAND_MODULES = ("runs", "jobs", "transcribe", "models", "shipping", "data", "doctor")
@@ -60,6 +61,7 @@ def _build_app(first_argument: str | None) -> typer.Typer:
 
 
 def main() -> None:
+    exit_on_hangup()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A batch job's locale may be ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from earsmith.fence import AppendedFile
+
 MetricsLine = Mapping[str, Any]
 """A step's line has a `loss`. The other keys depend on the model; docs/formats.md lists them."""
 
@@ -17,7 +19,7 @@ class MetricsLog:
 
     def __init__(self, path: Path, length: int) -> None:
         self._path = path
-        self._file = path.open("ab", buffering=0)
+        self._file = AppendedFile(path)
         self._file.truncate(min(length, path.stat().st_size))
 
     def write(self, line: MetricsLine) -> None:

@@ -4,6 +4,7 @@ A journal line is written only once the audio that it describes is on disk. To c
 shard is truncated to the end that the journal gives.
 """
 
+import io
 import json
 import os
 import tarfile
@@ -14,6 +15,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from earsmith.audio.blocks import Remark
+from earsmith.fence import AppendedFile
 from earsmith.store.examine import ExaminedClip
 
 JOURNAL = "journal.jsonl"
@@ -63,7 +65,7 @@ class ShardWriter:
         self._pending: list[_Packed | _Rejected] = []
         self._pending_remarks: list[_Remarked] = []
         self._shard_number, self._shard_bytes = 0, 0
-        self._journal = (folder / JOURNAL).open("a+b", buffering=0)
+        self._journal = AppendedFile(folder / JOURNAL)
         self._replay()
         self._shard = self._open_shard()
         self._last_commit_time = time.monotonic()
@@ -124,7 +126,9 @@ class ShardWriter:
         self._shard.close()
 
     def _open_shard(self) -> IO[bytes]:
-        shard = (self._folder / shard_name(self._shard_number)).open("ab", buffering=1 << 20)
+        shard = io.BufferedWriter(
+            AppendedFile(self._folder / shard_name(self._shard_number)), 1 << 20
+        )
         shard.truncate(self._shard_bytes)
         return shard
 

@@ -90,7 +90,7 @@ def plan_run(job: Job, hardware: Hardware) -> RunPlan | NothingToTrain:
     opened = job.group.on_first(lambda: _open_or_pause(job, hardware))
     if isinstance(opened, str):
         return opened
-    job.owns_state = True
+    job.share_lock()
     job.group.use_device(hardware.device, execution.hang_after)
     if not run.config_file.exists():
         raise UserError(f"{job.rank_name} cannot see {run.path}. Put it where all nodes can.")

@@ -31,7 +31,12 @@ from support import digest_of, index_of, steps_of
 
 KILLED_STEPS = 60
 # Each child starts with these imported, so that a kill meets work and not imports.
-_PRELOADED = ["torch._dynamo", "onnxscript", "earsmith.training.run_job", "earsmith.commands.export"]
+_PRELOADED = [
+    "torch._dynamo",
+    "onnxscript",
+    "earsmith.training.run_job",
+    "earsmith.commands.export",
+]
 
 
 def damage_trials(space, count, seed):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from earsmith.fence import AppendedFile
 from earsmith.runs.records import decode_line, encode_line, has_type, line_checksum
 
 MetricsLine = Mapping[str, Any]
@@ -46,7 +47,7 @@ class MetricsLog:
 
     def __init__(self, path: Path, length: int) -> None:
         self._path = path
-        self._file = path.open("ab", buffering=0)
+        self._file = AppendedFile(path)
         self._file.truncate(min(length, path.stat().st_size))
 
     def write(self, line: MetricsLine) -> None:

@@ -5,6 +5,7 @@ shard is truncated to the end that the journal gives. Each line has a checksum o
 its shard so far, and the work from the first damaged line on is done again.
 """
 
+import io
 import json
 import os
 import tarfile
@@ -19,6 +20,7 @@ import xxhash
 from earsmith.audio.blocks import Remark
 from earsmith.checksums import bytes_checksum, checked_record, with_checksum
 from earsmith.console import ProgressBar
+from earsmith.fence import AppendedFile
 from earsmith.files import JsonObject
 from earsmith.store.examine import ExaminedClip
 
@@ -90,7 +92,7 @@ class ShardWriter:
         self._shard_number, self._shard_bytes = 0, 0
         # Each shard's hash covers its members, and not yet the zeros that end it.
         self._hashes = [xxhash.xxh3_64()]
-        self._journal = (folder / JOURNAL).open("a+b", buffering=0)
+        self._journal = AppendedFile(folder / JOURNAL)
         self._replay()
         self._shard = self._open_shard()
         self._last_commit_time = time.monotonic()
@@ -167,7 +169,9 @@ class ShardWriter:
         self._shard.close()
 
     def _open_shard(self) -> IO[bytes]:
-        shard = (self._folder / shard_name(self._shard_number)).open("ab", buffering=1 << 20)
+        shard = io.BufferedWriter(
+            AppendedFile(self._folder / shard_name(self._shard_number)), 1 << 20
+        )
         shard.truncate(self._shard_bytes)
         return shard
 

@@ -39,5 +39,5 @@ def record_pause(run: Run, reason: str) -> None:
     """The caller must hold the run's lock."""
     for path in run.stop_files:
         remove(path)
-    if run.state().get("state") == "running":
+    if run.state_if_sound().get("state") == "running":
         run.record("paused", reason)

@@ -45,3 +45,10 @@ def test_the_compiled_spectra_equal_those_of_pytorch():
     centres = torch.randint(-300, 21_000, (3, 199))
     plain = power_spectra(audio.clone().requires_grad_(), centres, window)
     torch.testing.assert_close(power_spectra(audio, centres, window), plain, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("samples", [1, 159, 160, 50_000])
+def test_features_for_inference_equal_those_for_training(samples):
+    audio, lengths = torch.randn(2, samples + 700), torch.tensor([samples, 1])
+    expected = LogMel().log_energies(audio, lengths, None)
+    torch.testing.assert_close(LogMel().eval().log_energies(audio, lengths, None), expected)

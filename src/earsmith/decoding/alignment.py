@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.compiled import compiled
+from earsmith.compiled import in_place
 
 
-@compiled
 def align(scores: NDArray[np.float32], token_ids: NDArray[np.int32]) -> NDArray[np.int32]:
     """The Viterbi path of `token_ids` through (frames, outputs) scores, as one output per frame.
 
@@ -15,6 +14,19 @@ def align(scores: NDArray[np.float32], token_ids: NDArray[np.int32]) -> NDArray[
     states = _with_blanks(token_ids)
     backpointers = np.zeros((len(scores), len(states)), np.int8)
     log_probabilities = np.full(len(states), -np.inf)
+    path = np.zeros(len(scores), np.int32)
+    _viterbi(scores, states, backpointers, log_probabilities, path)
+    return path
+
+
+@in_place
+def _viterbi(
+    scores: NDArray[np.float32],
+    states: NDArray[np.int32],
+    backpointers: NDArray[np.int8],
+    log_probabilities: NDArray[np.float64],
+    path: NDArray[np.int32],
+) -> None:
     log_probabilities[0] = 0.0
     for frame in range(len(scores)):
         for state in range(min(len(states), 2 * frame + 2) - 1, -1, -1):
@@ -29,14 +41,11 @@ def align(scores: NDArray[np.float32], token_ids: NDArray[np.int32]) -> NDArray[
     state = len(states) - 1
     if state and log_probabilities[state - 1] > log_probabilities[state]:
         state -= 1
-    path = np.zeros(len(scores), np.int32)
     for frame in range(len(scores) - 1, -1, -1):
         path[frame] = states[state]
         state -= backpointers[frame, state]
-    return path
 
 
-@compiled
 def log_likelihood(scores: NDArray[np.float32], token_ids: NDArray[np.int32]) -> float:
     """The log of the summed probability of every path that spells `token_ids`.
 
@@ -44,6 +53,14 @@ def log_likelihood(scores: NDArray[np.float32], token_ids: NDArray[np.int32]) ->
     """
     states = _with_blanks(token_ids)
     log_probabilities = np.full(len(states), -np.inf)
+    _forward(scores, states, log_probabilities)
+    return float(np.logaddexp.reduce(log_probabilities[-2:]))
+
+
+@in_place
+def _forward(
+    scores: NDArray[np.float32], states: NDArray[np.int32], log_probabilities: NDArray[np.float64]
+) -> None:
     log_probabilities[0] = 0.0
     for frame in range(len(scores)):
         for state in range(min(len(states), 2 * frame + 2) - 1, -1, -1):
@@ -55,17 +72,10 @@ def log_likelihood(scores: NDArray[np.float32], token_ids: NDArray[np.int32]) ->
             if state > 1 and states[state] != states[state - 2]:
                 total = np.logaddexp(total, log_probabilities[state - 2])
             log_probabilities[state] = total + scores[frame, states[state]]
-    return float(
-        np.logaddexp(log_probabilities[-1], log_probabilities[-2])
-        if len(token_ids)
-        else log_probabilities[0]
-    )
 
 
-@compiled
 def _with_blanks(token_ids: NDArray[np.int32]) -> NDArray[np.int32]:
     """CTC's states: the tokens, with a blank before, between and after them."""
     states = np.zeros(2 * len(token_ids) + 1, np.int32)
-    for index in range(len(token_ids)):
-        states[2 * index + 1] = token_ids[index]
+    states[1::2] = token_ids
     return states

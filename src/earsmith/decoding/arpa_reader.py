@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from earsmith.compiled import compiled
+from earsmith.compiled import in_place
 from earsmith.corpora.text_files import text_blocks
 from earsmith.decoding.ngrams import (
     MAX_NGRAMS,
@@ -189,7 +189,8 @@ class _TrieBuilder:
         )
         self._first_child = np.concatenate([self._first_child, children.astype(np.int32)])
         self._word = np.concatenate([self._word, sort_keys.astype(np.int32)])
-        shorter = _backoff_nodes(self._word, self._first_child, self._shorter, sort_keys)
+        shorter = np.empty(len(sort_keys), np.int32)
+        _find_backoff_nodes(self._word, self._first_child, self._shorter, sort_keys, shorter)
         self._shorter = np.concatenate([self._shorter, shorter])
 
     def _keys(self, block: _NgramBlock, order: int) -> NDArray[np.int64]:
@@ -199,7 +200,8 @@ class _TrieBuilder:
             word = block.words.filter(ids.is_null())[0].as_py()
             raise _FormatError(f"the word {word[:80]!r} is in a {order}-gram but is no 1-gram")
         rows = ids.to_numpy(zero_copy_only=False, writable=True).reshape(-1, order)
-        parents = _parents(self._word, self._first_child, rows)
+        parents = np.empty(len(rows), np.int64)
+        _find_parents(self._word, self._first_child, rows, parents)
         if len(orphans := np.flatnonzero(parents < 0)):
             words = " ".join(self._words[word] for word in rows[orphans[0]])
             raise _FormatError(f"it holds {words!r} but not the n-gram without its last word")
@@ -243,35 +245,35 @@ def _concatenate_and_free(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return whole
 
 
-@compiled
-def _parents(
-    word: NDArray[np.int32], first_child: NDArray[np.int32], rows: NDArray[np.int32]
-) -> NDArray[np.int64]:
+@in_place
+def _find_parents(
+    word: NDArray[np.int32],
+    first_child: NDArray[np.int32],
+    rows: NDArray[np.int32],
+    parents: NDArray[np.int64],
+) -> None:
     """The node of each n-gram without its last word, or -1. `rows` is (n-grams, order) word ids."""
-    parents = np.empty(len(rows), np.int64)
     for row in range(len(rows)):
-        node = int(rows[row, 0] + 1)
+        node = rows[row, 0] + 1
         for column in range(1, rows.shape[1] - 1):
             if node >= 0:
                 node = find_child(word, first_child, node, rows[row, column] + 0)
         parents[row] = node
-    return parents
 
 
-@compiled
-def _backoff_nodes(
+@in_place
+def _find_backoff_nodes(
     word: NDArray[np.int32],
     first_child: NDArray[np.int32],
     shorter: NDArray[np.int32],
     keys: NDArray[np.int64],
-) -> NDArray[np.int32]:
+    links: NDArray[np.int32],
+) -> None:
     """The `NgramTrie.shorter` entry for each of the new n-grams."""
-    links = np.empty(len(keys), np.int32)
     for row in range(len(keys)):
         # A pruned model may lack the next shorter n-gram; the 1-gram is always there.
         context, found = keys[row] >> 32, -1
         while found < 0 and context != ROOT:
-            context = shorter[context]
+            context = shorter[context] + 0
             found = find_child(word, first_child, context, keys[row] & 0xFFFFFFFF)
         links[row] = found
-    return links

@@ -3,17 +3,22 @@
 It maximises log P(text | audio) plus the language model's score for the words. An unfinished word
 is scored as the likeliest word that it can become, so a misspelling leaves the beam early. Words
 that the model lacks are allowed, at a cost per letter.
+
+The first search waits for numba, which compiles each NumPy function that a loop calls, and a helper
+anew for each type or constant that it is given. So arrays are made in Python, and integers are
+passed as int64.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64
 from numpy.typing import NDArray
 
-from earsmith.compiled import compiled, inlined
+from earsmith.compiled import in_place, inlined, internal
 from earsmith.decoding.lexicon import NO_WORD, PUNCTUATION, SPACE, WHOLE_WORD, Lexicon, TokenLetters
-from earsmith.decoding.ngrams import END, ROOT, START, UNKNOWN, NgramTrie, advance
+from earsmith.decoding.ngrams import END, ROOT, START, UNKNOWN, NgramTrie, transition
 
 IMPOSSIBLE = -1e30
 _OFF_LEXICON = -1
@@ -63,7 +68,6 @@ class SearchOptions(NamedTuple):
     """Whether a sentence may end, and another begin, after any word."""
 
 
-@compiled
 def search(
     scores: NDArray[np.float32],
     token_letters: TokenLetters,
@@ -78,10 +82,31 @@ def search(
     # Each row is (the parent's row, a token). Row 1 is the empty prefix.
     history = np.empty((len(scores) * options.width + 2, 2), np.int32)
     tokens, deficits = np.empty(options.max_tokens_tried + 1, np.int32), np.empty(max_candidates)
-    start_state = advance(trie, ROOT, START)[1]
+    heap = np.empty(max_candidates, np.int64)
+    memory = beam, candidates, hash_table, history, tokens, deficits, heap
+    row = _search(scores, token_letters, lexicon, trie, options, memory)
+    token_ids = []
+    while row > 1:
+        row, token = history[row].tolist()
+        token_ids.append(token)
+    return np.array(token_ids[::-1], np.int32)
+
+
+@in_place
+def _search(
+    scores: NDArray[np.float32],
+    token_letters: TokenLetters,
+    lexicon: Lexicon,
+    trie: NgramTrie,
+    options: SearchOptions,
+    memory: tuple[NDArray[Any], ...],
+) -> int:
+    """The history row of the best text."""
+    beam, candidates, hash_table, history, tokens, deficits, heap = memory
+    start_state = transition(trie, int64(ROOT), int64(START))[1]
     unknown_log10 = max(trie.log10[UNKNOWN + 1], options.min_unknown_log10)
     beam[0]["non_blank"], beam[0]["lm_state"], beam[0]["history"] = IMPOSSIBLE, start_state, 1
-    beam_size, history_rows = 1, 2
+    beam_size, history_rows = int64(1), 2
 
     for frame in range(len(scores)):
         frame_scores, generation = scores[frame], 2 * frame
@@ -128,15 +153,16 @@ def search(
             candidate = candidates[index]
             candidate["acoustic"] = _log_add(candidate["blank"], candidate["non_blank"])
             deficits[index] = best - candidate["acoustic"] - candidate["lm_total"]
-        beam_size = _prune(candidates, deficits[:count], beam, hash_table, generation + 1, options)
+        beam_size = _prune(
+            candidates, deficits[:count], heap, beam, hash_table, generation + 1, options
+        )
         for index in range(beam_size):
             if beam[index]["history"] < 0:
                 history[history_rows, 0] = -beam[index]["history"]
                 history[history_rows, 1] = beam[index]["last_token"]
                 beam[index]["history"] = history_rows
                 history_rows += 1
-    best_row = _best_history_row(beam[:beam_size], lexicon, trie, options, start_state)
-    return _backtrack(history, best_row)
+    return _best_history_row(beam[:beam_size], lexicon, trie, options, start_state)
 
 
 @inlined
@@ -204,18 +230,18 @@ def _next_node(lexicon: Lexicon, node: int, letter: int) -> int:
     return int(lexicon.edge_node[low] if low < end and lexicon.edge_letter[low] == letter else -1)
 
 
-@compiled
+@internal
 def _end_word(
     prefix: Any, lexicon: Lexicon, trie: NgramTrie, options: SearchOptions, start_state: int
 ) -> None:
     """Add the score of the prefix's unfinished word, and start a new word."""
     node = prefix["lexicon_node"]
     word = NO_WORD if node == _OFF_LEXICON else lexicon.word[node]
-    word_id = max(word, UNKNOWN)
-    log10, state = advance(trie, prefix["lm_state"], word_id)
+    word_id, state_before = int64(max(word, UNKNOWN)), int64(prefix["lm_state"])
+    log10, state = transition(trie, state_before, word_id)
     if options.may_break:
-        break_log10, break_state = advance(trie, start_state, word_id)
-        break_log10 += advance(trie, prefix["lm_state"], END)[0]
+        break_log10, break_state = transition(trie, start_state, word_id)
+        break_log10 += transition(trie, state_before, int64(END))[0]
         if break_log10 > log10:
             log10, state = break_log10, break_state
     if word_id == UNKNOWN:
@@ -248,6 +274,7 @@ def _partial_word_score(
 def _prune(
     candidates: NDArray[Any],
     deficits: NDArray[np.float64],
+    heap: NDArray[np.int64],
     beam: NDArray[Any],
     hash_table: NDArray[np.int64],
     generation: int,
@@ -262,14 +289,17 @@ def _prune(
         if deficits[index] <= options.prefix_margin:
             if kept < options.width:
                 beam[kept] = candidates[index]
+            heap[kept] = index
             kept += 1
     if kept <= options.width:
         return kept
-    kept = 0
-    for index in np.argsort(deficits):
-        prefix = candidates[index]
-        if kept == options.width or deficits[index] > options.prefix_margin:
-            break
+    size, kept = int64(kept), int64(0)
+    for place in range(size // 2, -1, -1):
+        _sift_down(heap, size, place, deficits)
+    while size and kept < options.width:
+        prefix, size = candidates[heap[0]], size - 1
+        heap[0] = heap[size]
+        _sift_down(heap, size, int64(0), deficits)
         # Prefixes with the same state and last token gain the same scores from here on. Keeping the
         # worse ones would fill the beam with texts that can never overtake.
         future_key = (
@@ -284,6 +314,20 @@ def _prune(
             beam[kept] = prefix
             kept += 1
     return kept
+
+
+@inlined
+def _sift_down(heap: NDArray[np.int64], size: int, place: int, keys: NDArray[np.float64]) -> None:
+    """Restore a heap of indices, which has that of the least key on top, from `place` down."""
+    index = heap[place]
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size and keys[heap[child + 1]] < keys[heap[child]]:
+            child += 1
+        if keys[index] <= keys[heap[child]]:
+            break
+        heap[place], place = heap[child], child
+    heap[place] = index
 
 
 @inlined
@@ -313,7 +357,7 @@ def _log_add(a: float, b: float) -> float:
     return max(a, b) + (math.log(1 + math.exp(-gap)) if gap < 16 else 0.0)
 
 
-@compiled
+@internal
 def _best_history_row(
     beam: NDArray[Any], lexicon: Lexicon, trie: NgramTrie, options: SearchOptions, start_state: int
 ) -> int:
@@ -326,20 +370,10 @@ def _best_history_row(
                 acoustic = _log_add(acoustic, beam[other]["acoustic"])
         if prefix["word_letters"]:
             _end_word(prefix, lexicon, trie, options, start_state)
-        ending = advance(trie, prefix["lm_state"], END)[0]
+        ending = transition(trie, int64(prefix["lm_state"]), int64(END))[0]
         score = (
             acoustic + prefix["lm_finished"] + options.lm_scale * ending + 1e-9 * prefix["acoustic"]
         )
         if score > best:
             best, history = score, prefix["history"]
     return history
-
-
-@compiled
-def _backtrack(history: NDArray[np.int32], row: int) -> NDArray[np.int32]:
-    """The token ids of the prefix at this row of the history table."""
-    token_ids, count = np.empty(len(history), np.int32), 0
-    while row > 1:
-        token_ids[count], row = history[row, 1], history[row, 0]
-        count += 1
-    return token_ids[:count][::-1].copy()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.compiled import compiled
+from earsmith.compiled import in_place
 from earsmith.decoding.ngrams import SPECIAL_WORDS, UNKNOWN, NgramModel
 from earsmith.errors import UserError
 from earsmith.text.normalise import Normaliser
@@ -115,13 +115,26 @@ def hotwords_of(phrases: Iterable[str], vocabulary: Vocabulary, normaliser: Norm
 def build_lexicon(ids: dict[str, int], hotwords: set[str], model: NgramModel) -> Lexicon:
     words = sorted(ids.keys() | hotwords)
     word_ids = np.array([ids.get(word, UNKNOWN) for word in words], np.int32)
-    parent, letter, *by_node = _build_nodes(
-        _code_points("".join(words)),
+    letters = _code_points("".join(words))
+    most = len(letters) + 1
+    columns = (
+        np.zeros(most, np.int32),
+        np.zeros(most, np.int32),
+        np.full(most, NO_WORD, np.int32),
+        np.zeros(most, np.bool_),
+        np.full(most, -99, np.float32),
+        np.zeros(most, np.float32),
+    )
+    count = _build_nodes(
+        letters,
         _offsets(words),
         word_ids,
         model.unigram_log10[word_ids],
         np.array([word in hotwords for word in words], bool),
+        np.zeros(most, np.int32),
+        columns,
     )
+    parent, letter, *by_node = (column[:count] for column in columns)
     # Nodes were made in alphabetical order, so a stable sort leaves each one's edges sorted.
     nodes = (1 + np.argsort(parent[1:], kind="stable")).astype(np.int32)
     first_edge = np.searchsorted(parent[nodes], np.arange(len(parent) + 1)).astype(np.int32)
@@ -136,21 +149,23 @@ def _offsets(texts: Sequence[str]) -> NDArray[np.int32]:
     return np.cumsum([0, *map(len, texts)], dtype=np.int32)
 
 
-@compiled
+@in_place
 def _build_nodes(
     letters: NDArray[np.int32],
     offsets: NDArray[np.int32],
     ids: NDArray[np.int32],
     log10: NDArray[np.float32],
     hot: NDArray[np.bool_],
-) -> tuple[NDArray[Any], ...]:
-    """Insert sorted words. Returns each node's parent and letter, then Lexicon's node arrays."""
-    max_nodes, count = len(letters) + 1, 1
-    parent, letter = np.zeros(max_nodes, np.int32), np.zeros(max_nodes, np.int32)
-    word, is_hotword = np.full(max_nodes, NO_WORD, np.int32), np.zeros(max_nodes, np.bool_)
-    best_log10, progress = np.full(max_nodes, -99, np.float32), np.zeros(max_nodes, np.float32)
-    # This holds the nodes of the previous word, whose prefix the next word may share.
-    previous_path = np.zeros(max_nodes, np.int32)
+    previous_path: NDArray[np.int32],
+    columns: tuple[NDArray[Any], ...],
+) -> int:
+    """Insert sorted words, and return the number of nodes.
+
+    `columns` gets each node's parent and letter, then Lexicon's node arrays. `previous_path` holds
+    the nodes of the previous word, whose prefix the next word may share.
+    """
+    parent, letter, word, is_hotword, best_log10, progress = columns
+    count = 1
     for index in range(len(ids)):
         node, length = 0, offsets[index + 1] - offsets[index]
         for depth in range(length):
@@ -166,11 +181,4 @@ def _build_nodes(
             best_log10[node] = max(best_log10[node], log10[index])
             progress[node] = max(progress[node], hot[index] * (depth + 1) / length)
         word[node], is_hotword[node] = ids[index], hot[index]
-    return (
-        parent[:count],
-        letter[:count],
-        word[:count],
-        is_hotword[:count],
-        best_log10[:count],
-        progress[:count],
-    )
+    return count

@@ -9,12 +9,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.compiled import compiled
+from earsmith.compiled import compiled, internal
 
 UNKNOWN, START, END = 0, 1, 2
 SPECIAL_WORDS = ("<unk>", "<s>", "</s>")
@@ -80,7 +80,7 @@ def uniform_model() -> NgramModel:
     return NgramModel(SPECIAL_WORDS, trie, "")
 
 
-@compiled
+@internal
 def find_child(
     node_words: NDArray[np.int32], first_child: NDArray[np.int32], node: int, word: int
 ) -> int:
@@ -101,6 +101,12 @@ def find_child(
 @compiled
 def advance(trie: NgramTrie, state: int, word: int) -> tuple[float, int]:
     """log10 P(word | state), and the state after it."""
+    return transition(trie, state, word)
+
+
+@internal
+def transition(trie: NgramTrie, state: Any, word: Any) -> tuple[float, int]:
+    """`advance` for compiled callers. They pass int64s: other types and constants compile anew."""
     score = 0.0
     found = find_child(trie.word, trie.first_child, state, word)
     while found < 0:
@@ -118,7 +124,7 @@ def advance(trie: NgramTrie, state: int, word: int) -> tuple[float, int]:
     return (score if math.isfinite(score) else -99.0), found
 
 
-@compiled
+@internal
 def _backoff_node(trie: NgramTrie, node: int) -> int:
     # The bounds stop a damaged cache from causing a read outside the arrays, or an endless loop.
     return int(max(ROOT, min(trie.shorter[node], node - 1, len(trie.backoff) - 1)))

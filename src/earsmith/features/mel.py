@@ -15,7 +15,7 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.features import devices
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import mean_over_time, standardise, valid_mask
-from earsmith.features.spectra import power_spectra
+from earsmith.features.spectra import power_spectra, strided_power_spectra, works_in_blocks
 
 # Relative to the clip's mean energy, so that gain, digital silence and the empty bands that a
 # codec leaves do not change the features.
@@ -96,6 +96,8 @@ class LogMel(nn.Module):
     ) -> Tensor:
         count = valid.shape[1]
         if augmentation is None:
+            if not self.training and works_in_blocks(audio, self.window):
+                return strided_power_spectra(audio, count, self.hop, self.window) @ self.filters
             centres = torch.arange(count, device=audio.device).repeat(len(audio), 1) * self.hop
             return power_spectra(audio, centres, self.window) @ self.filters
         centres = (augmentation.source_frames(count, valid.sum(1)) * self.hop).long()

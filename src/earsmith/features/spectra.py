@@ -1,5 +1,6 @@
 """Power spectra of windows at arbitrary positions in a padded batch."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ from earsmith.compiled import vectorised
 _BLOCK_WINDOWS = 256
 
 
+def works_in_blocks(audio: Tensor, window: Tensor) -> bool:
+    return audio.device.type == "cpu" and not audio.requires_grad and window.dtype == torch.float32
+
+
 def power_spectra(audio: Tensor, centres: Tensor, window: Tensor) -> Tensor:
     """(clips, frames, bins) spectra of windows centred on the (clips, frames) sample indices.
 
@@ -21,13 +26,26 @@ def power_spectra(audio: Tensor, centres: Tensor, window: Tensor) -> Tensor:
     """
     size, (clips, width) = len(window), audio.shape
     starts = centres.clamp(0, width + size // 2)
-    if audio.device.type == "cpu" and not audio.requires_grad and window.dtype == torch.float32:
+    if works_in_blocks(audio, window):
         return _power_in_blocks(audio.float().contiguous(), starts - size // 2, window)
     padded = functional.pad(audio, (size // 2, size))
     starts = starts + torch.arange(clips, device=audio.device)[:, None] * padded.shape[1]
     windows = padded.view(-1).unfold(0, size, 1).index_select(0, starts.view(-1))
     spectrum = torch.fft.rfft(windows.view(clips, -1, size) * window)
     return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+
+
+def strided_power_spectra(audio: Tensor, frames: int, hop: int, window: Tensor) -> Tensor:
+    """`power_spectra` of windows `hop` apart, where `works_in_blocks`. It compiles nothing."""
+    size = len(window)
+    right = (frames - 1) * hop + size - size // 2 - audio.shape[1]
+    windows = functional.pad(audio.float(), (size // 2, right)).unfold(1, size, hop)
+    power = torch.empty(len(audio), frames, size // 2 + 1)
+    for clip, first in product(range(len(audio)), range(0, frames, _BLOCK_WINDOWS)):
+        block = slice(first, first + _BLOCK_WINDOWS)
+        squares = torch.view_as_real(torch.fft.rfft(windows[clip, block] * window)).square_()
+        torch.add(squares[..., 0], squares[..., 1], out=power[clip, block])
+    return power
 
 
 def _power_in_blocks(audio: Tensor, starts: Tensor, window: Tensor) -> Tensor:

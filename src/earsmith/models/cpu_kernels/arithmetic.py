@@ -1,7 +1,7 @@
 """Scalar arithmetic for the compiled loops. NumPy has no bf16, so bf16 is viewed as int16."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
+from earsmith.compiled import inlined
+
 Array = NDArray[Any]
 F32 = np.float32
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
@@ -19,10 +21,7 @@ _intrinsic: Any = intrinsic
 
 def inlined_fastmath(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a small helper that is inlined into `vectorised` loops, with their fast-math options."""
-    return cast(
-        Callable[..., Any],
-        numba.njit(function, forceinline=True, fastmath=True, error_model="numpy"),
-    )
+    return inlined(function, fastmath=True, error_model="numpy")
 
 
 def as_array(tensor: Tensor) -> Array:

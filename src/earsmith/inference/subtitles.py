@@ -1,53 +1,41 @@
 """SRT and WebVTT."""
 
 import html
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 
 from earsmith.families.recogniser import Word
-from earsmith.text.words import has_unspaced
+from earsmith.inference.cues import cues_of, is_tight
 
-LINE_COLUMNS, CUE_SECONDS, PAUSE_SECONDS, LINGER_SECONDS = 42, 6.0, 0.8, 0.5
+LINGER_SECONDS = 0.5
+_CUE_TEXT = re.compile(r"^[\d:.,]+ --> [\d:.,]+\n((?:.+\n)*)", re.MULTILINE)
 
 
-def subtitles(words: Sequence[Word], seconds: float, kind: str) -> str:
-    cues = list(_cues(words))
+def subtitles(words: Sequence[Word], seconds: float, kind: str, text: str = "") -> str:
+    """`text`, the whole transcript, tells where a script without spaces has some after all."""
+    cues = cues_of(words, text)
     parts = ["WEBVTT\n"] if kind == "vtt" else []
     for number, cue in enumerate(cues, 1):
-        limit = cues[number][0]["start"] if number < len(cues) else seconds
-        start, end = cue[0]["start"], min(cue[-1]["end"] + LINGER_SECONDS, limit)
-        times = f"{_clock(start)} --> {_clock(max(end, start + 0.001))}"
-        # A line break could end the cue. WebVTT has entities, and SRT has none.
-        text = " ".join(_text(cue).splitlines())
+        end = min(cue.end + LINGER_SECONDS, cues[number].start if number < len(cues) else seconds)
+        times = f"{_clock(cue.start)} --> {_clock(max(end, cue.start + 0.001))}"
+        lines = "\n".join(cue.lines)
+        # WebVTT has entities, and SRT has none.
         parts.append(
-            f"{times}\n{html.escape(text, quote=False)}\n"
+            f"{times}\n{html.escape(lines, quote=False)}\n"
             if kind == "vtt"
-            else f"{number}\n{times.replace('.', ',')}\n{text}\n"
+            else f"{number}\n{times.replace('.', ',')}\n{lines}\n"
         )
     return "\n".join(parts)
 
 
-def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
-    cue: list[Word] = []
-    for word in words:
-        text = _text([*cue, word])
-        if cue and (
-            word["start"] - cue[-1]["end"] > PAUSE_SECONDS
-            or word["end"] - cue[0]["start"] > CUE_SECONDS
-            or len(text) * (1 + has_unspaced(text)) > LINE_COLUMNS
-        ):
-            yield cue
-            cue = []
-        cue.append(word)
-    if cue:
-        yield cue
-
-
-def _text(cue: list[Word]) -> str:
-    text = ""
-    for word in cue:
-        is_joined = not text or (has_unspaced(text[-1]) and has_unspaced(word["word"]))
-        text += word["word"] if is_joined else f" {word['word']}"
-    return text
+def text_of_subtitles(content: str, kind: str) -> str:
+    """The words of what `subtitles` wrote, as one line."""
+    lines = "".join(_CUE_TEXT.findall(content)).splitlines()
+    text = "".join(
+        " " * bool(index and not is_tight(lines[index - 1], line)) + line
+        for index, line in enumerate(lines)
+    )
+    return html.unescape(text) if kind == "vtt" else text
 
 
 def _clock(seconds: float) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soxr
@@ -23,6 +24,7 @@ from earsmith.audio.blocks import (
 )
 from earsmith.audio.channels import mono_blocks
 from earsmith.audio.sources import blocks_of_bytes, blocks_of_file
+from earsmith.audio.spool import spooled
 from earsmith.console import note, warn
 
 __all__ = [
@@ -105,10 +107,10 @@ def read_audio(path: Path) -> NDArray[np.float32]:
     return np.concatenate(list(decode_stream(path, DecodeOptions(name=path.name), DecodeReport())))
 
 
-def stream_audio(path: Path) -> Iterator[NDArray[np.float32]]:
+def stream_audio(source: Path | BinaryIO, name: str = "") -> Iterator[NDArray[np.float32]]:
     """Whatever decodes of a file, in blocks. After the last, the user is told what was left out."""
-    report = DecodeReport()
-    yield from decode_stream(path, DecodeOptions(name=path.name, skips_damage=True), report)
+    path, report = name or str(source), DecodeReport()
+    yield from decode_stream(source, DecodeOptions(name=Path(path).name, skips_damage=True), report)
     if report.damaged_at is not None:
         warn(f"{path} is damaged, first at {report.damaged_at:.1f} s, so words may be missing.")
     elif Remark.CUT_SHORT in report.remarks:
@@ -137,7 +139,7 @@ def holds_sound(path: Path) -> bool:
 
 
 def decode_stream(
-    source: Path | bytes, options: DecodeOptions, report: DecodeReport
+    source: Path | bytes | BinaryIO, options: DecodeOptions, report: DecodeReport
 ) -> Generator[NDArray[np.float32], None, None]:
     """The samples of `decode` in blocks of varying size, in constant memory."""
     if isinstance(source, bytes):
@@ -145,20 +147,30 @@ def decode_stream(
         with closing(mono_blocks(open_blocks, options.channel, report)) as blocks:
             yield from resampled(blocks)
         return
+    if not isinstance(source, Path):  # The decoders need to seek, and are faster on a descriptor.
+        with spooled(source) as descriptor:
+            yield from _decode_descriptor(descriptor, options, report)
+        return
     try:
         file = source.open("rb", buffering=0)
     except OSError as error:
         raise AudioError((error.strerror or "it cannot be opened").lower()) from error
     with file:
         mode = os.fstat(file.fileno()).st_mode
-        if stat.S_ISFIFO(mode):  # The decoders need to seek, which a pipe cannot do.
-            yield from decode_stream(file.readall(), options, report)
+        if stat.S_ISFIFO(mode):
+            yield from decode_stream(file, options, report)
         elif stat.S_ISREG(mode):
-            open_blocks = partial(blocks_of_file, file.fileno(), options, report)
-            with closing(mono_blocks(open_blocks, options.channel, report)) as blocks:
-                yield from resampled(blocks)
+            yield from _decode_descriptor(file.fileno(), options, report)
         else:
             raise AudioError("it is not a file")
+
+
+def _decode_descriptor(
+    descriptor: int, options: DecodeOptions, report: DecodeReport
+) -> Iterator[NDArray[np.float32]]:
+    open_blocks = partial(blocks_of_file, descriptor, options, report)
+    with closing(mono_blocks(open_blocks, options.channel, report)) as blocks:
+        yield from resampled(blocks)
 
 
 def resampled(blocks: Iterable[Block]) -> Iterator[NDArray[np.float32]]:

@@ -1,9 +1,8 @@
 """The command that writes down what recordings say."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import earsmith
 from earsmith.cli import options
@@ -11,8 +10,11 @@ from earsmith.errors import UserError
 
 
 def transcribe(
+    context: Context,
     model: options.Model,
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Recordings, or folders.")],
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help="Recordings, folders, or - for a pipe.")
+    ],
     lm: options.Lm = None,
     lm_weight: options.LmWeight = None,
     word_bonus: options.WordBonus = None,
@@ -20,24 +22,42 @@ def transcribe(
     hotword_bonus: options.HotwordBonus = None,
     beam_width: options.BeamWidth = None,
     language: options.SpokenLanguage = None,
-    kind: Annotated[str, Option("--format", metavar="text|json|srt|vtt")] = "text",
+    kind: Annotated[
+        str,
+        Option("--format", metavar="text|json|srt|vtt", help="Without it, -o's suffix decides."),
+    ] = "text",
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Write one file per recording.")
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE|DIR",
+            help="A .txt, .json, .srt or .vtt file, or a folder for one file per recording. "
+            "In a folder, what is already done is skipped.",
+        ),
     ] = None,
     device: options.Device = None,
     network: options.Network = None,
     as_json: options.Json = False,
 ) -> None:
     """Write down what recordings of any length say."""
-    from earsmith.inference.transcription import FileTranscript, format_transcript
+    from earsmith.inference.transcript_files import format_of_file
+    from earsmith.inference.transcript_formats import (
+        DEFAULT_FORMAT,
+        FileTranscript,
+        format_transcript,
+    )
+    from earsmith.inference.transcription import is_several
 
+    if (given := context.get_parameter_source("kind")) and given.name == "DEFAULT":
+        kind = DEFAULT_FORMAT
     kind = "json" if as_json else kind
-    is_named = kind == "text" and (len(files) > 1 or Path(files[0]).is_dir())
+    output = None if output == "-" else output
+    is_named, is_to_file = is_several(files), bool(output and format_of_file(output))
 
     def show(result: FileTranscript) -> None:
         if "text" in result and not output:
-            name = f"{result['path']}\t" if is_named else ""
-            print(name + format_transcript(result, kind), end="", flush=True)
+            print(format_transcript(result, kind, is_named=is_named), end="", flush=True)
 
     results = earsmith.transcribe(
         model,
@@ -56,8 +76,12 @@ def transcribe(
         network=network,
     )
     failed = sum("error" in result for result in results)
-    if output:
-        print(f"Wrote {len(results) - failed:,} file(s) to {output}")
+    if is_to_file:
+        print(f"Wrote {output}")
+    elif output:
+        skipped = sum("skipped" in result for result in results)
+        done = f", and skipped {skipped:,} already done" * bool(skipped)
+        print(f"Wrote {len(results) - failed - skipped:,} file(s) to {output}{done}")
     if failed:
         raise UserError(f"{failed} of the {len(results):,} files are not transcribed. See above.")
 

@@ -1,17 +1,20 @@
 """`transcribe`: the words of audio files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import cast
 
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.audio.inputs import Source, is_collection
 from earsmith.families.decoding_options import DecodingOptions
-from earsmith.inference.loading import ModelSource, load_recogniser
-from earsmith.inference.transcription import FileTranscript, transcribe_files
-from earsmith.remote.places import local_path
+from earsmith.inference.loading import ModelSource
+from earsmith.inference.transcript_formats import DEFAULT_FORMAT, FileTranscript
+from earsmith.inference.transcription import transcribe_sources
 
 
 def transcribe(
     model: str | Path,
-    files: str | Path | Sequence[str | Path],
+    files: Source | Iterable[Source],
     *,
     lm: str | Path | None = None,
     lm_weight: float | None = None,
@@ -21,25 +24,34 @@ def transcribe(
     beam_width: int | None = None,
     language: str | None = None,
     output: str | Path | None = None,
-    format: str = "text",
+    format: str = DEFAULT_FORMAT,
     on_result: Callable[[FileTranscript], None] | None = None,
     device: str | None = None,
     network: str | None = None,
+    sample_rate: int = SAMPLE_RATE,
 ) -> list[FileTranscript]:
-    """`path`, `text`, `confidence`, `seconds` and `words` of each file, or each file of a folder.
+    """`path`, `text`, `confidence`, `seconds` and `words` of each recording.
 
-    A file that cannot be read has `path` and `error`; if none can be, that is a `UserError`. With
-    `output`, a folder, each result is also written there as text, json, srt or vtt. `on_result` is
-    given each result as soon as it is known. `language` is for Whisper, which otherwise takes the
-    one that it was tuned on, or detects it. Whisper's results also have `segments`.
+    `files` is a file, a folder, "-" for standard input, a file's bytes, a binary file object, an
+    array at `sample_rate`, or a list of these. A recording that cannot be read has `path` and
+    `error`; if none can be, that is a `UserError`. `on_result` is given each result as soon as it
+    is known. `language` is for Whisper, which otherwise takes the one that it was tuned on, or
+    detects it. Whisper's results also have `segments`.
+
+    An `output` that ends in .txt, .json, .srt or .vtt is one file, by default in that `format`.
+    Any other is a folder, which gets a file for each recording. A recording whose file there is up
+    to date is not transcribed again: its result has `skipped`, and `words` only from JSON.
     """
     options = DecodingOptions(
         lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language
     )
-    return transcribe_files(
-        lambda: load_recogniser(ModelSource.find(model, network), options, device),
-        [files] if isinstance(files, str | Path) else files,
-        folder=local_path(output, "The folder for transcripts") if output else None,
+    return transcribe_sources(
+        lambda: ModelSource.find(model, network),
+        list(cast(Iterable[Source], files if is_collection(files) else [files])),
+        options=options,
+        device=device,
+        sample_rate=sample_rate,
+        output=output,
         format=format,
         on_result=on_result,
     )

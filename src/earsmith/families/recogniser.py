@@ -7,14 +7,14 @@ from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, NotRequired, Self, TypedDict
+from typing import Any, BinaryIO, NamedTuple, NotRequired, Self, TypedDict, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from earsmith.audio.arrays import blocks_of_array
 from earsmith.audio.chunks import chunks_of, is_silent
-from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
+from earsmith.audio.decode import SAMPLE_RATE, AudioError
+from earsmith.audio.inputs import Source, blocks_of, name_of, several_recordings
 from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
@@ -101,27 +101,46 @@ class Recogniser(ABC):
     def __init__(self, info: ModelInfo) -> None:
         self.info = info
 
+    @overload
     def transcribe(
-        self, audio: ArrayLike | str | Path, sample_rate: int = SAMPLE_RATE
-    ) -> Transcript:
+        self,
+        audio: str | Path | bytes | BinaryIO | NDArray[Any] | Sequence[float],
+        sample_rate: int = SAMPLE_RATE,
+    ) -> Transcript: ...
+
+    @overload
+    def transcribe(
+        self, audio: Source | Iterable[Source], sample_rate: int = SAMPLE_RATE
+    ) -> Any: ...
+
+    def transcribe(
+        self, audio: Source | Iterable[Source], sample_rate: int = SAMPLE_RATE
+    ) -> Transcript | list[Transcript]:
         """`text`, `confidence` and `seconds`, and for a model that gives times, `words`.
 
-        `audio` is a file, or an array of floats from -1 to 1 or of PCM integers, with or without
-        an axis of channels.
+        `audio` is a path, a file's bytes, a binary file object, or an array of floats from -1 to 1
+        or of PCM integers, with or without an axis of channels. A list or an iterator of these
+        gives a list. But a list that is itself such an array, of samples or of up to 32 channels
+        of one length, is one recording: pass `iter(arrays)` if their lengths may be equal.
         """
+        if (sources := several_recordings(audio)) is None:
+            one: Any = audio
+            return self.transcribe_one(one, sample_rate, name_of(one) or "The audio")
+        return [
+            self.transcribe_one(source, sample_rate, name_of(source) or f"Recording {number}")
+            for number, source in enumerate(sources, 1)
+        ]
+
+    def transcribe_one(self, source: Source, sample_rate: int, name: str) -> Transcript:
+        """`name` is what messages call it."""
         samples = 0
 
         def blocks() -> Iterator[Audio]:
             nonlocal samples
-            for block in (
-                stream_audio(Path(audio))
-                if isinstance(audio, str | Path)
-                else blocks_of_array(audio, sample_rate)
-            ):
+            for block in blocks_of(source, sample_rate, name):
                 samples += len(block)
                 yield block
 
-        name = str(audio) if isinstance(audio, str | Path) else "The array"
         try:
             hypothesis = self.recognise_blocks(blocks())
         except AudioError as error:

@@ -1,77 +1,146 @@
-"""Transcribing files and folders, and writing each result as text, JSON or subtitles."""
+"""Transcribing many recordings, and writing the results."""
 
-import json
-import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import cast
 
 import numpy as np
 
-from earsmith.audio.decode import SAMPLE_RATE, AudioError, holds_sound, stream_audio
+from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
+from earsmith.audio.inputs import Source
 from earsmith.console import note
-from earsmith.corpora.trees import Folder, is_audio
 from earsmith.errors import UserError
-from earsmith.families.recogniser import Audio, Recogniser, Segment, Word, transcript_of
-from earsmith.files import write_text
-from earsmith.inference.subtitles import subtitles
-from earsmith.remote.places import local_name
+from earsmith.families.decoding_options import DecodingOptions
+from earsmith.families.recogniser import Audio, Recogniser, transcript_of
+from earsmith.inference.identity import load_with_identity
+from earsmith.inference.loading import ModelSource, load_recogniser
+from earsmith.inference.recordings import STANDARD_INPUT, Recording, find_recordings, is_folder
+from earsmith.inference.transcript_files import (
+    TranscriptFolder,
+    check_file_place,
+    format_of_file,
+    write_transcript,
+)
+from earsmith.inference.transcript_formats import (
+    DEFAULT_FORMAT,
+    SUBTITLE_FORMATS,
+    SUFFIXES,
+    FileTranscript,
+    format_transcript,
+    format_transcripts,
+)
+from earsmith.remote.places import local_path
 
-SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 BATCH_PADDED_SAMPLES = 240 * SAMPLE_RATE
-# These are the suffixes of TypeScript as well as of video.
-_AMBIGUOUS_SUFFIXES = (".ts", ".mts")
 
 
-class FileTranscript(TypedDict, total=False):
-    """`path`, and then either the keys of a `Transcript`, or `error`."""
-
-    path: str
-    text: str
-    confidence: float
-    seconds: float
-    words: list[Word]
-    segments: list[Segment]
-    error: str
-
-
-def transcribe_files(
-    load: Callable[[], Recogniser],
-    paths: Sequence[str | Path],
+def transcribe_sources(
+    find_model: Callable[[], ModelSource],
+    sources: Sequence[Source],
     *,
-    folder: Path | None,
+    options: DecodingOptions,
+    device: str | None,
+    sample_rate: int,
+    output: str | Path | None,
     format: str,
     on_result: Callable[[FileTranscript], None] | None,
 ) -> list[FileTranscript]:
-    """Transcribe each file. `load` is called once the files and `folder` have been checked."""
+    """The model is found and loaded only once the sources and `output` have been checked."""
+    file_format = format_of_file(output) if output else None
+    place = local_path(output, "The place for transcripts") if output else None
+    if file_format and format is DEFAULT_FORMAT:
+        format = file_format
     if format not in SUFFIXES:
         raise UserError(f"There is no format named {format}. Choose text, json, srt or vtt.")
-    files = _find_audio_files(paths)
-    if format in ("srt", "vtt") and len(files) > 1 and not folder:
-        raise UserError("Each recording needs a subtitle file of its own. Add -o FOLDER.")
-    outputs = _output_files(files, folder, SUFFIXES[format]) if folder else {}
-    results = []
-    for result in _results(load(), [path for path, _ in files]):
-        path = result["path"]
+    recordings = find_recordings(sources)
+    if place and not file_format:
+        folder = TranscriptFolder(place, recordings, format)
+        recogniser, identity = load_with_identity(find_model(), options, device)
+        results = _written_to(folder, identity, recogniser, recordings, sample_rate)
+        return _collected(results, len(recordings), on_result)
+
+    if format in SUBTITLE_FORMATS and len(recordings) > 1:
+        raise UserError(
+            f"Each recording needs a subtitle file of its own. Use -o FOLDER --format {format}."
+        )
+    if place:
+        check_file_place(place)
+    recogniser = load_recogniser(find_model(), options, device)
+    results = _results(recogniser, recordings, sample_rate, len(recordings) > 1)
+    collected = _collected(results, len(recordings), on_result)
+    if place and (done := [result for result in collected if "text" in result]):
+        is_list = is_several(sources) and format not in SUBTITLE_FORMATS
+        text = format_transcripts(done, format) if is_list else format_transcript(done[0], format)
+        write_transcript(place, text)
+    return collected
+
+
+def is_several(sources: Sequence[Source]) -> bool:
+    """A folder counts as several even if it holds one, so that its output keeps its shape."""
+    return len(sources) > 1 or any(map(is_folder, sources))
+
+
+def _collected(
+    results: Iterable[FileTranscript],
+    count: int,
+    on_result: Callable[[FileTranscript], None] | None,
+) -> list[FileTranscript]:
+    collected = []
+    for result in results:
         if "error" in result:
-            if len(files) == 1:
+            if count == 1:
                 raise UserError(result["error"])
             note(f"error: {result['error']}")
-        if outputs and "text" in result:
-            outputs[path].parent.mkdir(parents=True, exist_ok=True)
-            write_text(outputs[path], format_transcript(result, format))
-        results.append(result)
+        collected.append(result)
         if on_result:
             on_result(result)
-    if results and all("error" in result for result in results):
-        raise UserError(f"None of the {len(results)} files can be transcribed. See above.")
-    return results
+    if collected and all("error" in result for result in collected):
+        raise UserError(f"None of the {count} files can be transcribed. See above.")
+    return collected
 
 
-def _results(recogniser: Recogniser, paths: list[str]) -> Iterator[FileTranscript]:
-    """In the order of the paths. Short files that follow one another may share a batch."""
+def _written_to(
+    folder: TranscriptFolder,
+    identity: str,
+    recogniser: Recogniser,
+    recordings: list[Recording],
+    sample_rate: int,
+) -> Iterator[FileTranscript]:
+    """Each result in order, once it is in the folder."""
+
+    def transcribed(some: list[Recording]) -> Iterator[FileTranscript]:
+        return _results(recogniser, map(_with_checksum, some), sample_rate, len(some) > 1)
+
+    finished = {one: result for one in recordings if (result := folder.finished(one, identity))}
+    # These go first, so that a file in the way stops the call before it has written anything.
+    taken = [one for one in recordings if one not in finished and folder.is_taken(one)]
+    early = {}
+    for recording, result in zip(taken, transcribed(taken), strict=True):
+        if "text" in result:
+            folder.check_same(recording, result)
+        early[recording] = result
+    if finished:
+        note(f"Skipping {len(finished):,} of {len(recordings):,} recording(s): already done.")
+    rest = transcribed([one for one in recordings if one not in finished and one not in early])
+    for recording in recordings:
+        result = finished.get(recording) or early.get(recording) or next(rest)
+        if recording not in finished:
+            folder.write(recording, result, identity)
+        yield result
+    folder.tidy()
+
+
+def _with_checksum(recording: Recording) -> Recording:
+    """It is taken before the audio is read, so that the next call notices a file that grew."""
+    _ = recording.checksum
+    return recording
+
+
+def _results(
+    recogniser: Recogniser, recordings: Iterable[Recording], sample_rate: int, may_batch: bool
+) -> Iterator[FileTranscript]:
+    """In the order of the recordings. Short files that follow one another may share a batch."""
     batch: list[tuple[str, Audio]] = []
 
     def finish_batch() -> Iterator[FileTranscript]:
@@ -80,91 +149,33 @@ def _results(recogniser: Recogniser, paths: list[str]) -> Iterator[FileTranscrip
             yield cast(FileTranscript, {"path": path, **transcript_of(one, len(audio), path)})
         batch.clear()
 
-    for path in paths:
-        is_batched = recogniser.packs_batches and len(paths) > 1
-        if is_batched and (audio := _short_audio(path, recogniser.whole_samples)) is not None:
+    for recording in recordings:
+        path, file = recording.path, recording.file
+        is_batched = recogniser.packs_batches and may_batch
+        audio = _short_audio(file, recogniser.whole_samples) if is_batched and file else None
+        if audio is not None:
             longest = max([len(audio), *(len(other) for _, other in batch)])
             if longest * (len(batch) + 1) > BATCH_PADDED_SAMPLES:
                 yield from finish_batch()
             batch.append((path, audio))
             continue
         yield from finish_batch()
+        name = "Standard input" if path == STANDARD_INPUT and not file else path
         try:
-            yield cast(FileTranscript, {"path": path, **recogniser.transcribe(path)})
+            transcript = recogniser.transcribe_one(recording.source, sample_rate, name)
+            yield cast(FileTranscript, {"path": path, **transcript})
         except UserError as error:
             yield {"path": path, "error": str(error)}
     yield from finish_batch()
 
 
-def _short_audio(path: str, most_samples: int) -> Audio | None:
-    """None for a longer file, for a pipe, and for one whose fault `transcribe` will name."""
-    if not Path(path).is_file():
-        return None
+def _short_audio(path: Path, most_samples: int) -> Audio | None:
+    """None for a longer file, and for one whose fault `transcribe_one` will name."""
     blocks, samples = [np.zeros(0, np.float32)], 0
     with suppress(AudioError, UserError):
-        for block in stream_audio(Path(path)):
+        for block in stream_audio(path):
             blocks.append(block)
             if (samples := samples + len(block)) > most_samples:
                 return None
         return np.concatenate(blocks)
     return None
-
-
-def format_transcript(result: FileTranscript, format: str) -> str:
-    if format == "json":
-        line = json.dumps(result, ensure_ascii=False)
-        return line.encode(errors="backslashreplace").decode() + "\n"  # A path may not be UTF-8.
-    if format == "text":
-        return f"{result['text']}\n"
-    # A model that gives no times gets one cue for the whole recording.
-    whole = Word(
-        word=result["text"], start=0.0, end=result["seconds"], confidence=result["confidence"]
-    )
-    return subtitles(result.get("words", [whole]), result["seconds"], format)
-
-
-def _find_audio_files(paths: Sequence[str | Path]) -> list[tuple[str, Path]]:
-    """Each file as the user would name it, and its name below the folder that it was found in."""
-    files: list[tuple[str, Path]] = []
-    for path in (local_name(path, "A recording") for path in paths):
-        if not Path(path).is_dir():
-            files.append((str(path), Path(Path(path).name)))
-            continue
-        root = os.path.abspath(path)  # noqa: PTH100
-        found = [
-            Path(folder, name).relative_to(root)
-            for folder, names in Folder(Path(path)).walk(root)
-            for name in names
-        ]
-        inside = [name for name in found if _is_recording(Path(root, name))]
-        if not inside:
-            raise UserError(f"{path} holds no audio files. Name a recording, or a folder of them.")
-        if skipped := sorted(set(found) - set(inside)):
-            example = Path(path) / skipped[0]
-            note(f"Skipping {len(skipped):,} file(s) without sound, such as {example}.")
-        files += [(str(Path(path) / name), name) for name in inside]
-    return files
-
-
-def _is_recording(path: Path) -> bool:
-    """A file that is named as audio always is, so that damage is reported. Others are tried."""
-    if is_audio(path.name) and path.suffix.lower() not in _AMBIGUOUS_SUFFIXES:
-        return True
-    return holds_sound(path)
-
-
-def _output_files(recordings: list[tuple[str, Path]], folder: Path, suffix: str) -> dict[str, Path]:
-    """The output of talk.mp3 is talk.srt, or talk.mp3.srt if there is also a talk.wav."""
-    names = dict(recordings)
-    stems = Counter(name.with_suffix("") for name in names.values())
-    outputs = {
-        path: folder
-        / f"{name if stems[name.with_suffix('')] > 1 else name.with_suffix('')}{suffix}"
-        for path, name in names.items()
-    }
-    for output, count in Counter(outputs.values()).items():
-        if count > 1:
-            raise UserError(f"Two files would both give {output}. Name the folder that holds both.")
-        if output.exists():
-            raise UserError(f"{output} exists, and is left as it is. Delete it, or change -o.")
-    return outputs

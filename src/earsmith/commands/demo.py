@@ -14,7 +14,7 @@ from earsmith.commands.transcribe import transcribe
 from earsmith.console import note
 from earsmith.errors import UserError, require_extra
 from earsmith.inference.evaluation import EvaluationResult
-from earsmith.inference.transcription import FileTranscript
+from earsmith.inference.transcript_formats import FileTranscript
 from earsmith.launch.request import TrainResult
 from earsmith.remote.places import local_path
 from earsmith.synthesis.corpus import synthesise_corpus

@@ -313,7 +313,7 @@ def _prune(
         ):
             beam[kept] = prefix
             kept += 1
-    return kept
+    return int(kept)
 
 
 @inlined

@@ -117,7 +117,7 @@ def build_lexicon(ids: dict[str, int], hotwords: set[str], model: NgramModel) ->
     word_ids = np.array([ids.get(word, UNKNOWN) for word in words], np.int32)
     letters = _code_points("".join(words))
     most = len(letters) + 1
-    columns = (
+    columns: tuple[NDArray[Any], ...] = (
         np.zeros(most, np.int32),
         np.zeros(most, np.int32),
         np.full(most, NO_WORD, np.int32),

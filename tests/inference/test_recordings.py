@@ -1,6 +1,5 @@
 import io
 import os
-import shutil
 import sys
 import threading
 import tracemalloc
@@ -112,8 +111,3 @@ def test_the_command_turns_a_pipe_into_the_subtitle_file_that_it_is_given(traine
         done = run_cli("transcribe", trained, "-", "-o", output, stdin=stdin)
     assert done.stdout.startswith("Wrote")
     assert output.read_text().startswith("WEBVTT\n\n00:00:0")
-
-
-def test_a_model_may_lie_at_a_path_that_is_not_utf8(trained, recogniser, clip, tmp_path):
-    model = shutil.copytree(trained / "model", tmp_path / os.fsdecode(b"caf\xe9"))
-    assert earsmith.load(model).transcribe(clip) == recogniser.transcribe(clip)

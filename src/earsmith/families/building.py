@@ -23,7 +23,6 @@ from earsmith.settings.loading import Tables, validated
 from earsmith.settings.names import is_class
 from earsmith.settings.section import Section
 from earsmith.text.normalise import Normaliser
-from earsmith.text.utf8_paths import utf8_path
 from earsmith.text.vocabulary import Tokenizer
 
 
@@ -73,8 +72,7 @@ def load_published_model(name: str) -> tuple[SpeechModel, ModelHeader]:
     """A Transformers model as it is, with the header that an export of it gets."""
     architecture = built_in_architecture(str(Path(name).resolve()) if Path(name).is_dir() else name)
     assert architecture.load_as_published and architecture.family
-    with utf8_path(Path(name)) as place:
-        model = family_named(architecture.family).wrap(*architecture.load_as_published(str(place)))
+    model = family_named(architecture.family).wrap(*architecture.load_as_published(name))
     return model, header_of(model, PRETRAINED, {}, Normaliser())
 
 

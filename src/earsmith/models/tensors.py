@@ -15,7 +15,6 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from earsmith.files import replacing
-from earsmith.text.utf8_paths import utf8_path
 
 # One key, because the library writes several in any order, and equal models should be equal files.
 _KEY = "earsmith"
@@ -77,7 +76,7 @@ def read_layout(path: Path) -> Layout:
 def read_metadata(path: Path) -> Any:
     """The metadata alone, unchecked; None if they cannot be read."""
     try:
-        with utf8_path(path) as name, safe_open(name, "pt") as file:
+        with safe_open(path, "pt") as file:
             return json.loads(file.metadata()[_KEY].partition(" ")[2])
     except (SafetensorError, OSError, KeyError, TypeError, ValueError):
         return None
@@ -86,7 +85,7 @@ def read_metadata(path: Path) -> Any:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        with utf8_path(path) as name, safe_open(name, "pt") as file:
+        with safe_open(path, "pt") as file:
             yield file
     except (SafetensorError, FileNotFoundError) as error:
         raise DamagedError(str(error)) from error

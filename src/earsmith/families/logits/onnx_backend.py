@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from earsmith.errors import UserError, require_extra
 from earsmith.machine.cores import usable_cores
 from earsmith.runs.model import GRAPH
-from earsmith.text.utf8_paths import utf8_path
 
 
 class OnnxBackend:
@@ -46,8 +45,7 @@ def open_session(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
     try:
-        with utf8_path(path) as name:
-            return onnxruntime.InferenceSession(str(name), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no base class of their own.
         cause = str(error).strip().partition("\n")[0][-200:]
         raise UserError(

@@ -11,7 +11,6 @@ from earsmith.families.recogniser import Audio
 from earsmith.families.seq2seq.backend import Alignment, Generated
 from earsmith.features.whisper_mel import whisper_features
 from earsmith.machine.cores import usable_cores
-from earsmith.text.utf8_paths import utf8_path
 from earsmith.text.whisper_tokenizer import WhisperTokenizer
 
 # CTranslate2 writes at most half of the decoder's 448 positions.
@@ -28,8 +27,7 @@ class CTranslate2Backend:
 
         self._tokenizer, self._view = tokenizer, ctranslate2.StorageView.from_array
         try:
-            with utf8_path(folder) as name:
-                self._model = ctranslate2.models.Whisper(str(name), intra_threads=usable_cores())
+            self._model = ctranslate2.models.Whisper(str(folder), intra_threads=usable_cores())
         except (RuntimeError, ValueError) as error:
             raise UserError(f"{folder} is damaged ({error}). Export it again.") from error
 

@@ -17,9 +17,10 @@ from earsmith.runs.model import (
     EXPORTED_LM,
     GRAPH,
     HEADER,
+    LM_WEIGHTS,
     WEIGHTS,
 )
-from earsmith.runs.result_cache import LM_WEIGHTS
+from earsmith.runs.model_files import is_whole
 
 _CTRANSLATE2_FILES = [CTRANSLATE2_WEIGHTS, "config.json", "vocabulary.json"]
 _ONNX_FILES = [f"{GRAPH}*", DECODER_GRAPH]
@@ -162,7 +163,12 @@ def fetch_own_model(name: str) -> Path | None:
     except Exception:  # Loading it as a Transformers model will name the cause.
         return None
     with _hub_errors(name):
-        return Path(snapshot_download(name, allow_patterns=_MODEL_FILES))
+        wanted = [*_MODEL_FILES, "tokenizer.json", "preprocessor_config.json"]
+        folder = Path(snapshot_download(name, allow_patterns=wanted))
+    if not is_whole(folder):  # It may be only the copy in the cache that is damaged.
+        with suppress(Exception):  # Offline, loading the copy names the file.
+            folder = Path(snapshot_download(name, allow_patterns=wanted, force_download=True))
+    return folder
 
 
 def is_cached(name: str) -> bool:

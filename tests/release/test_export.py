@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,15 +10,20 @@ import pytest
 import soundfile
 import torch
 import transformers
+from huggingface_hub import ModelCard
 from networks import tiny_pretrained
+from shipping import flip_bit
 from support import SMALL, WITHOUT_TORCH, run_cli
 
 import earsmith
 from earsmith.audio.decode import read_audio
+from earsmith.checksums import Verification
 from earsmith.families.building import build_model, family_of, header_of
 from earsmith.families.classifier import Labels
 from earsmith.families.logits import onnx_export
+from earsmith.families.logits.onnx_backend import OnnxBackend
 from earsmith.models.tensors import write_tensors
+from earsmith.release.verifying import verify_model
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
 
@@ -91,6 +97,37 @@ def test_an_export_gives_the_runs_transcripts_and_scores(exported, store, arpa):
     assert found["lm"]["lm_weight"] == expected["lm"]["lm_weight"]
 
 
+def test_an_exports_card_has_the_results_of_its_language_model(exported, store):
+    results = ModelCard.load(exported / "README.md").data.eval_results
+    stated = {one.metric_name: one.metric_value for one in results}["Dev WER (with LM)"]
+    assert stated == round(100 * earsmith.evaluate(exported, store, split="dev")["wer"], 2)
+
+
+def test_an_exports_example_runs(exported, corpus, monkeypatch, capsys):
+    monkeypatch.chdir(exported.parent)
+    clip = corpus / "audio/train-00000.wav"
+    card = (exported / "README.md").read_text()
+    exec(card.split("```python")[1].split("```")[0].replace("recording.mp3", str(clip)), {})
+    assert capsys.readouterr().out == earsmith.transcribe(exported, clip)[0]["text"] + "\n"
+    assert "pip install './earsmith[run]'" in card
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+@pytest.mark.parametrize(
+    "name", ["model.onnx", "model.json", "card.json", "lm.arpa.gz", "lm-weights.json"]
+)
+def test_an_export_with_a_damaged_file_is_refused(exported, tmp_path, name, is_deleted):
+    path = shutil.copytree(exported, tmp_path / "copy") / name
+    path.unlink() if is_deleted else flip_bit(path, path.stat().st_size // 2)
+    verify_model(path.parent, found := Verification())
+    assert str(path) in found.faults[0]
+    with pytest.raises(earsmith.UserError, match=re.escape(str(path))):
+        earsmith.publish(path.parent, tmp_path / "out")
+    if (name, is_deleted) != ("card.json", True):  # Loading needs no card.
+        with pytest.raises(earsmith.UserError, match=re.escape(str(path))):
+            earsmith.load(path.parent)
+
+
 def test_without_pytorch_an_export_transcribes_an_mp3_with_its_language_model(
     exported, corpus, arpa, tmp_path
 ):
@@ -115,7 +152,7 @@ def test_int8_stays_close_in_both_runtimes(tmp_path, monkeypatch):
     before = earsmith.load(folder).backend.scores([clip])
     onnx_export.quantise(folder)
     assert b"MatMulInteger" in (folder / "model.onnx").read_bytes()
-    np.testing.assert_allclose(earsmith.load(folder).backend.scores([clip]), before, atol=0.02)
+    np.testing.assert_allclose(OnnxBackend(folder).scores([clip]), before, atol=0.02)
     settings = {"INFERENCE_PRECISION_HINT": "f32"}
     intel = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
     found = intel({"audio": clip[None], "samples": np.array([len(clip)])})["scores"]
@@ -125,6 +162,8 @@ def test_int8_stays_close_in_both_runtimes(tmp_path, monkeypatch):
 def test_int8_is_scored_on_dev_and_refused_if_it_costs_too_much(trained, tmp_path, monkeypatch):
     result = earsmith.export(trained, tmp_path / "out", int8=True, max_loss=15)
     assert result["int8"]["clips"] == 7
+    results = ModelCard.load(tmp_path / "out/README.md").data.eval_results
+    assert all(one.metric_name.endswith("(before int8)") for one in results)
     assert b"MatMulInteger" in (kept := (tmp_path / "out/model.onnx").read_bytes())
 
     def ruin(folder):
@@ -174,3 +213,6 @@ def test_the_pipeline_of_transformers_gives_our_transcripts(store, corpus, tmp_p
     card = (tmp_path / "out/README.md").read_text()
     assert "base, licence: cc-by-nc-4.0" in card
     assert str(tmp_path) not in card
+    flip_bit(tmp_path / "out/model.safetensors", -1)
+    with pytest.raises(earsmith.UserError, match=r"model\.safetensors is damaged"):
+        earsmith.load(tmp_path / "out")

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 from huggingface_hub import ModelCard, constants, file_download
+from shipping import flip_bit
 
 import earsmith
 from earsmith import hub as client
@@ -41,7 +42,7 @@ def publish(trained):
 @pytest.fixture
 def refusal(trained, hub, monkeypatch):
     """The message of a `publish` that must end before it scores or creates anything."""
-    monkeypatch.setattr(publishing, "_score_test", lambda *_: pytest.fail("it scored first"))
+    monkeypatch.setattr(publishing, "score_for_card", lambda *_: pytest.fail("it scored first"))
 
     def refusal(repo, **options):
         hub.requests.clear()
@@ -142,6 +143,21 @@ def test_publishing_again_removes_the_earlier_model_and_nothing_else(hub, publis
     assert hub.files.keys() - {"LICENSE"} > publish("me/model", dry_run=True)["files"].keys()
     files = publish("me/model")["files"]
     assert hub.files.keys() == {*files, "LICENSE"}
+
+
+def test_edits_to_the_card_on_the_hub_stay(hub, publish):
+    publish("me/model")
+    hub.files["README.md"] += b"\nAsk me first.\n"
+    publish("me/model", licence="mit")
+    assert hub.files["README.md"].endswith(b"\nAsk me first.\n")
+    assert ModelCard(hub.files["README.md"].decode()).data.license == "mit"
+
+
+def test_a_damaged_copy_in_the_hubs_cache_is_fetched_again(hub, publish):
+    publish("me/model")
+    flip_bit(client.fetch_own_model("me/model") / "model.safetensors", -1)
+    weights = client.fetch_own_model("me/model") / "model.safetensors"
+    assert weights.read_bytes() == hub.files["model.safetensors"]
 
 
 def test_a_model_with_only_bin_weights_counts_as_cached(hub):

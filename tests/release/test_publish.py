@@ -16,6 +16,7 @@ def test_the_hubs_metadata_names_a_corpus_with_its_release(marked_up, tmp_path):
     earsmith.publish(run, tmp_path / "first", licence="MIT")
     facts = json.loads((tmp_path / "first/card.json").read_text())
     facts["corpus"]["sources"][0] |= {"layout": "Common Voice", "release": "17.0"}
+    del facts["checksum"]
     (tmp_path / "first/card.json").write_text(json.dumps(facts))
     earsmith.publish(tmp_path / "first", tmp_path / "out", licence="MIT")
     results = ModelCard.load(tmp_path / "out/README.md").data.eval_results
@@ -34,6 +35,8 @@ def test_the_card_tells_the_run_without_paths_speakers_or_live_markup(marked_up,
         assert results[name] == round(100 * wer, 2)
     page = MarkdownIt().enable("table").render(card.text)
     assert "&lt;script&gt;document.title = 'ran'&lt;/script&gt; | [go](x) `left`</td>" in page
+    assert "<th>language model</th>" in page
+    assert page.count(f"<td>{arpa.name}</td>") == 2
     assert "<script" not in card.content
     assert re.search(r"\| train \| 60 \| [\d.]+ \| 60 \| 1 missing", card.text)
     assert "20 steps in" in card.text
@@ -103,6 +106,7 @@ def test_a_corpus_name_stays_text_in_the_front_matter(marked_up, tmp_path):
     earsmith.publish(shutil.copytree(marked_up, tmp_path / "run"), tmp_path / "a", licence="MIT")
     facts = json.loads((tmp_path / "a/card.json").read_text())
     facts["corpus"]["sources"][0] |= {"name": name, "release": None}
+    del facts["checksum"]
     (tmp_path / "a/card.json").write_text(json.dumps(facts))
     earsmith.publish(tmp_path / "a", tmp_path / "out", licence="MIT")
     card = ModelCard.load(tmp_path / "out/README.md")

@@ -32,9 +32,11 @@ def test_publishing_again_replaces_the_model_and_never_shows_a_mixture(bucket, o
     bucket.server.denies = lambda method, path: method == "PUT" and path.endswith(".safetensors")
     with pytest.raises(earsmith.UserError, match="cannot be written"):
         earsmith.publish(own_run, url, score=False)
-    assert "model.json" not in bucket.names("model")
+    assert 'license: "mit"' in (ModelSource.find(url).folder / "README.md").read_text()
+    with pytest.raises(earsmith.UserError, match="cannot be written"):
+        earsmith.publish(own_run, f"{url}-2", score=False)
     with pytest.raises(earsmith.UserError, match="is not whole"):
-        earsmith.load(url)
+        earsmith.load(f"{url}-2")
     bucket.server.denies = None
     files = earsmith.publish(own_run, url, score=False, licence="isc")["files"]
     assert bucket.names("model") == files.keys()

@@ -9,6 +9,7 @@ from earsmith.runs.model import USUAL_SECONDS, ModelHeader
 
 def without(model, *keys):
     saved = json.loads((model / "model.json").read_text())
+    del saved["checksum"]
     kept = {key: value for key, value in saved.items() if key not in keys}
     assert len(kept) == len(saved) - len(keys)
     (model / "model.json").write_text(json.dumps(kept))

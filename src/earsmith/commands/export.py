@@ -5,6 +5,7 @@ from pathlib import Path
 from earsmith.inference.loading import ModelSource
 from earsmith.release.exporting import ExportResult, check_options, export_model
 from earsmith.release.folders import check_destination
+from earsmith.release.scratch import cleaning_up_at_signals
 from earsmith.remote.places import local_path, place_named
 
 
@@ -29,12 +30,13 @@ def export(
     check_options(format, int8, lm, max_loss)
     folder, dev_data = local_path(output, "An export"), place_named(data) if data else None
     check_destination(folder)
-    return export_model(
-        ModelSource.find(model, network),
-        folder,
-        format=format,
-        int8=int8,
-        lm=lm,
-        dev_data=dev_data,
-        max_loss=max_loss,
-    )
+    with cleaning_up_at_signals():
+        return export_model(
+            ModelSource.find(model, network),
+            folder,
+            format=format,
+            int8=int8,
+            lm=lm,
+            dev_data=dev_data,
+            max_loss=max_loss,
+        )

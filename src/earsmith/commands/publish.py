@@ -4,6 +4,7 @@ from pathlib import Path
 
 from earsmith.release.destinations import Destination
 from earsmith.release.publishing import PublishOptions, PublishResult, publish_model
+from earsmith.release.scratch import cleaning_up_at_signals
 from earsmith.remote.places import run_path
 
 
@@ -26,8 +27,9 @@ def publish(
     is on the Hub if OWNER is yours there, a path if OWNER is a folder here, and refused if both.
 
     A new repository is private unless `public`. With `score`, test is first scored if it has not
-    been. `examples` are three dev transcripts in the card. The result has `kind` (hub, folder or
-    archive), `place`, and `files` with their bytes.
+    been. `examples` are three dev transcripts in the card. Edits to the card, in an export or at
+    `repo`, are kept. The result has `kind` (hub, folder or archive), `place`, and `files` with
+    their bytes.
     """
     options = PublishOptions(
         licence=licence and licence.lower(),
@@ -39,4 +41,5 @@ def publish(
         dry_run=dry_run,
         own_class=network,
     )
-    return publish_model(run_path(run), Destination.named(repo), options)
+    with cleaning_up_at_signals():
+        return publish_model(run_path(run), Destination.named(repo), options)

@@ -17,10 +17,11 @@ from earsmith.families.model import SpeechModel
 from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.network import Network
 from earsmith.models.registry import PRETRAINED, built_in_architecture
-from earsmith.models.tensors import DamagedError, read_tensors
-from earsmith.runs.model import WEIGHTS, ModelHeader, is_export
+from earsmith.models.tensors import DamagedError, read_unchecked
+from earsmith.runs.model import WEIGHTS, ModelHeader, damaged, is_export
+from earsmith.runs.model_files import read_whole
 from earsmith.settings.loading import Tables, validated
-from earsmith.settings.names import is_class
+from earsmith.settings.names import check_named_again, is_class
 from earsmith.settings.section import Section
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Tokenizer
@@ -54,18 +55,21 @@ def build_model(
     return built if isinstance(built, SpeechModel) else family.wrap(built, tokenizer)
 
 
-def load_saved_model(folder: Path, header: ModelHeader) -> SpeechModel:
+def load_saved_model(folder: Path, own_class: str | None) -> tuple[SpeechModel, ModelHeader]:
+    """`own_class` is the module:Class that the user has named, if any."""
+    weights, header = read_saved_model(folder)
+    check_named_again(header.architecture, own_class, folder)
     task = recorded_family(header.family, header.vocabulary).task
     family = family_of(header.architecture, task, header.options)
     tokenizer = family.load_tokenizer(header.vocabulary)
     model = build_model(header.architecture, header.options, family, tokenizer)
     try:
-        model.saved_module.load_state_dict(read_weights(folder))
+        model.saved_module.load_state_dict(weights)
     except RuntimeError as error:
         raise UserError(
             f"The weights in {folder} do not fit the model that it describes. Copy it again."
         ) from error
-    return model
+    return model, header
 
 
 def load_published_model(name: str) -> tuple[SpeechModel, ModelHeader]:
@@ -90,13 +94,18 @@ def header_of(
     )
 
 
-def read_weights(folder: Path) -> dict[str, Tensor]:
+def read_saved_model(folder: Path) -> tuple[dict[str, Tensor], ModelHeader]:
+    """Whole weights and their own header, even while a run replaces them."""
     if is_export(folder):
         raise UserError(f"{folder} is an export. Name the run or the model that it came from.")
-    try:
-        return read_tensors(folder / WEIGHTS)[0]
-    except DamagedError as error:
-        raise UserError(f"{folder / WEIGHTS} is damaged ({error}). Copy it again.") from error
+
+    def read(header: ModelHeader) -> tuple[dict[str, Tensor], ModelHeader]:
+        try:
+            return read_unchecked(folder / WEIGHTS), header
+        except DamagedError as error:
+            raise damaged(folder / WEIGHTS, error) from error
+
+    return read_whole(folder, read)
 
 
 def _architecture_of_class(name: str) -> Architecture[_ConstructorOptions]:

@@ -1,11 +1,10 @@
 """Scoring a model on a split: the summary, each clip's result, and the clips that fit it worst."""
 
-import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from earsmith.errors import UserError
 from earsmith.families.batching import BATCH_SECONDS, NumberedBatch, map_clips
@@ -13,21 +12,18 @@ from earsmith.families.decoding_options import DecodingOptions
 from earsmith.families.recogniser import Recogniser
 from earsmith.files import write_table
 from earsmith.inference.loading import NO_LM, ModelSource, load_recogniser
+from earsmith.inference.recorded_scores import record_score
 from earsmith.inference.results import (
     EvaluationResult,
-    SplitScore,
     clip_rows,
     index_rows,
     result_of,
 )
 from earsmith.remote.places import Place
-from earsmith.runs.folder import Run
-from earsmith.runs.model import ModelHeader
-from earsmith.runs.result_cache import SCORES, ResultCache
-from earsmith.scoring.metric import Metric, rates_in
+from earsmith.scoring.metric import Metric
 from earsmith.settings.data import Limit
 from earsmith.store.datasets import open_split
-from earsmith.store.of_run import clips_digest, needed_store
+from earsmith.store.of_run import needed_store
 from earsmith.store.reader import Clips
 
 
@@ -56,8 +52,8 @@ def evaluate_model(
         result = result_of(metric, index, split, outputs, recogniser.language_model)
         if table:
             write_table(table, clip_rows(metric, index))
-        if source.run and _is_default_decoding(options, source.run):
-            _record_score(source.run, clips, result)
+        if source.run and _is_default_decoding(options, recogniser):
+            record_score(source.run, recogniser, clips, result)
     return result
 
 
@@ -126,26 +122,11 @@ def check_can_score(recogniser: Recogniser, source: ModelSource, clips: Clips, d
         )
 
 
-def recorded_scores(run: Run) -> ResultCache[SplitScore]:
-    return ResultCache.of_model(run.path / SCORES, run.model)
-
-
-def _is_default_decoding(options: DecodingOptions, run: Run) -> bool:
+def _is_default_decoding(options: DecodingOptions, recogniser: Recogniser) -> bool:
     """With or without a language model. Naming the model's own language changes nothing."""
-    own = options.language and ModelHeader.read(run.model).normaliser["language"]
+    header = recogniser.info.header
+    own = header.normaliser["language"] if header and options.language else None
     return options == DecodingOptions(options.lm, language=own)
-
-
-def _record_score(run: Run, clips: Clips, result: EvaluationResult) -> None:
-    """Keep the result, if these clips are the whole of the run's own dev or test split."""
-    digest, rates = clips_digest(clips), rates_in(result)
-    keys = {"clips", "headline", "lm", *rates, *(f"{name}_interval" for name in rates)}
-    score = {key: value for key, value in result.items() if key in keys}
-    with suppress(OSError, ValueError, KeyError):
-        for split, record in json.loads(run.corpus_file.read_text("utf-8"))["splits"].items():
-            if record["digest"] == digest:
-                key = f"{split}/{result['lm']['digest']}" if result["lm"] else split
-                recorded_scores(run).add(key, cast(SplitScore, score | {"split": split}))
 
 
 def _parse_top(top: str | int | None) -> Limit:

@@ -16,7 +16,20 @@ from earsmith.remote.places import Place, is_url, local_path, place_named
 from earsmith.remote.url import Url
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
-from earsmith.runs.model import EXPORTED_LM, ModelHeader, find_model_folder, is_export, model_folder
+from earsmith.runs.model import (
+    EXPORTED_LM,
+    ModelHeader,
+    find_model_folder,
+    is_export,
+    model_folder,
+    whole_folder,
+)
+from earsmith.runs.model_files import (
+    at_one_moment,
+    check_transformers_export,
+    read_whole,
+    whole_header,
+)
 from earsmith.settings.loading import validated
 from earsmith.settings.names import HUB_SCHEME, check_named_again, is_on_hub, is_repo_name
 from earsmith.settings.run import ExecutionSettings
@@ -46,8 +59,8 @@ class ModelSource:
         name, path = str(model), place_named(model)
         if isinstance(path, Url):
             path = fetch_model(path)
-        if is_url(name) and not find_model_folder(path):
-            name = str(path)  # Transformers is given this name to load.
+        if (is_url(name) or whole_folder(path) != path) and not find_model_folder(path):
+            name = str(path := whole_folder(path))  # Transformers is given this name to load.
         if is_on_hub(name):
             return cls._on_hub(name, own_class)
         if (path / "config.json").exists() and not find_model_folder(path):
@@ -100,7 +113,11 @@ def load_recogniser(
 
 
 def open_export(folder: Path) -> Recogniser:
-    header = ModelHeader.read(folder)
+    return read_whole(folder, lambda header: open_unchecked(folder, header))
+
+
+def open_unchecked(folder: Path, header: ModelHeader) -> Recogniser:
+    """An export that is still being written has no checksums yet."""
     family = recorded_family(header.family, header.vocabulary)
     return family.open_export(folder, ModelInfo.of(family, header))
 
@@ -108,8 +125,8 @@ def open_export(folder: Path) -> Recogniser:
 def load_model(source: ModelSource, device: str | None) -> tuple["SpeechModel", ModelHeader]:
     """The model in PyTorch, on the device and ready for inference."""
     requested = validated(ExecutionSettings, {"device": device or "auto"}, "execution").device
-    if source.folder:
-        header = ModelHeader.read(source.folder)
+    if source.folder:  # These faults are named before a lack of PyTorch, or the wait for it.
+        header = whole_header(source.folder)
         check_named_again(header.architecture, source.own_class, source.folder)
     require_extra("torch", "train", "A model that is not exported")
     import torch
@@ -117,12 +134,16 @@ def load_model(source: ModelSource, device: str | None) -> tuple["SpeechModel", 
     from earsmith.families.building import load_published_model, load_saved_model
     from earsmith.machine.device import choose_device
 
+    def load_transformers() -> tuple["SpeechModel", ModelHeader]:
+        check_transformers_export(Path(source.name))
+        return load_published_model(source.name)
+
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     chosen = choose_device(requested)
     if source.folder:
-        model = load_saved_model(source.folder, header)
+        model, header = load_saved_model(source.folder, source.own_class)
     else:
-        model, header = load_published_model(source.name)
+        model, header = at_one_moment(Path(source.name), load_transformers)
     return model.to(chosen).eval().requires_grad_(False), header
 
 

@@ -15,23 +15,20 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from earsmith.files import replacing
+from earsmith.runs.tensor_files import METADATA_KEY, tensor_description
+from earsmith.runs.tensor_files import DamagedError as DamagedError
+from earsmith.runs.tensor_files import check_tensors as check_tensors
 
-# One key, because the library writes several in any order, and equal models should be equal files.
-_KEY = "earsmith"
 # A file is mapped anew after this many bytes, so that the pages that were read leave the process.
 _REMAP_BYTES = 1 << 26
 
 Layout = dict[str, tuple[torch.Size, torch.dtype]]
 
 
-class DamagedError(Exception):
-    """The file is cut short or changed."""
-
-
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Any = None) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps(metadata)
-    header = {_KEY: f"{_checksum(sorted(plain.items()), text)} {text}"}
+    header = {METADATA_KEY: f"{_checksum(sorted(plain.items()), text)} {text}"}
     with replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode
@@ -44,16 +41,15 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Any = Non
         partial.chmod(mode)  # The library makes files that only their owner can read.
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """The tensors and the metadata, which is None in a file from another tool."""
+def read_tensors(path: Path, *, may_be_foreign: bool = True) -> tuple[dict[str, Tensor], Any]:
+    """The tensors and the metadata, once they have passed `check_tensors`."""
+    metadata = check_tensors(path, may_be_foreign=may_be_foreign)
+    return read_unchecked(path), metadata
+
+
+def read_unchecked(path: Path) -> dict[str, Tensor]:
     with _opened(path) as file:
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    return tensors, _checked_metadata(path, sorted(tensors.items()))
-
-
-def check_tensors(path: Path) -> Any:
-    """As `read_tensors`, for the metadata alone. It needs no memory for the whole file."""
-    return _checked_metadata(path, each_tensor(path))
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 def each_tensor(path: Path) -> Iterator[tuple[str, Tensor]]:
@@ -77,7 +73,7 @@ def read_metadata(path: Path) -> Any:
     """The metadata alone, unchecked; None if they cannot be read."""
     try:
         with safe_open(path, "pt") as file:
-            return json.loads(file.metadata()[_KEY].partition(" ")[2])
+            return json.loads(file.metadata()[METADATA_KEY].partition(" ")[2])
     except (SafetensorError, OSError, KeyError, TypeError, ValueError):
         return None
 
@@ -91,21 +87,10 @@ def _opened(path: Path) -> Iterator[Any]:
         raise DamagedError(str(error)) from error
 
 
-def _checked_metadata(path: Path, in_order: Iterable[tuple[str, Tensor]]) -> Any:
-    with _opened(path) as file:
-        entry = (file.metadata() or {}).get(_KEY)
-    if entry is None:
-        return None
-    checksum, _, text = entry.partition(" ")
-    if checksum != str(_checksum(in_order, text)):
-        raise DamagedError("its checksum is wrong")
-    return json.loads(text)
-
-
 def _checksum(in_order: Iterable[tuple[str, Tensor]], text: str) -> int:
     checksum = zlib.crc32(text.encode())
     for name, tensor in in_order:
-        checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor_description(name, tensor.dtype, tensor.shape), checksum)
         checksum = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, checksum)
     return checksum
 

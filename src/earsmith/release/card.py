@@ -4,19 +4,18 @@ import json
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NotRequired, TypedDict, cast
 
 import tomli_w
 import yaml
+from jinja2 import UndefinedError
 from markupsafe import Markup
 
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import LanguageModelRecord
 from earsmith.families.family import recorded_family
-from earsmith.files import read_versioned, write_json, write_text
 from earsmith.hub import licence_of
 from earsmith.inference.results import SplitScore
 from earsmith.release.history import (
@@ -31,14 +30,15 @@ from earsmith.release.pages import render
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader
+from earsmith.runs.model_files import read_card_record
 from earsmith.scoring.metric import Rates, rate_label, rates_in
 from earsmith.settings.loading import Tables
+from earsmith.settings.names import is_class
 from earsmith.store.of_run import CorpusRecord
 from earsmith.text.languages import UNKNOWN, base_of
 from earsmith.text.normalise import SavedNormaliser
 from earsmith.text.vocabulary import SavedTokenizer
 
-CARD, FACTS, CARD_VERSION = "README.md", "card.json", 1
 EXAMPLES, EXAMPLE_CHARACTERS = 3, 300
 
 
@@ -80,6 +80,12 @@ class CardFacts(TypedDict):
     """On dev, of the weights that fine-tuning began from."""
     steps: NotRequired[int]
     files: NotRequired[list[str]]
+    checksums: NotRequired[dict[str, str]]
+    """Of all the files but the card and this one."""
+    generated: NotRequired[str]
+    """The card before any edit, by which the user's edits are told."""
+    received: NotRequired[str | None]
+    """The card with the edits that it had in the folder that it was published from."""
 
 
 def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) -> CardFacts:
@@ -97,9 +103,9 @@ def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) ->
         "settings": settings_of(run) if run else None,
         "lm": None,
         "int8": None,
-        "scores": scores_of(run) if run else [],
+        "scores": scores_of(run, header) if run else [],
         "hardware": [],
-        "examples": _examples(run) if run else [],
+        "examples": _examples(run, header) if run else [],
     }
     if run:
         name, history = read_settings(run).model.name or "", History.read(run)
@@ -115,9 +121,9 @@ def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) ->
     return facts
 
 
-def _examples(run: Run) -> list[dict[str, str]]:
+def _examples(run: Run, header: ModelHeader) -> list[dict[str, str]]:
     """The dev clips with the most markup or punctuation, which show what the normaliser does."""
-    clips = dev_hypotheses(run)[1]
+    clips = dev_hypotheses(run, header)[1]
     clips.sort(key=lambda clip: -len(re.findall(r"[^\w\s]", clip["raw_text"])))
     return [
         {
@@ -130,7 +136,7 @@ def _examples(run: Run) -> list[dict[str, str]]:
 
 
 def read_facts(folder: Path) -> CardFacts:
-    return cast(CardFacts, read_versioned(folder / FACTS, "card", CARD_VERSION))
+    return cast(CardFacts, read_card_record(folder))
 
 
 def files_listed(facts: bytes | None) -> set[str]:
@@ -141,27 +147,26 @@ def files_listed(facts: bytes | None) -> set[str]:
     return set()
 
 
-def write_card(folder: Path, facts: CardFacts, name: str, files: Iterable[str]) -> None:
-    """`name` is what a user gives as MODEL, and `files` are those that the card goes with."""
-    facts = facts | {"files": sorted({*files, CARD, FACTS})}
-    text = card_text(facts, name)
-    write_json(folder / FACTS, {"format": "earsmith-card", "version": CARD_VERSION, **facts})
-    write_text(folder / CARD, text)
-
-
-def card_text(facts: CardFacts, name: str) -> str:
+def card_text(facts: CardFacts, name: str, *, is_older: bool = False) -> str:
+    """`name` is what a user gives as MODEL. With `is_older`, it is as the first release had it."""
     try:
-        return _markdown(facts, name)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        return _markdown(facts, name, is_older)
+    except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
         raise UserError(
-            f"The records of this model are damaged ({error!r}). Export it again."
+            f"The records of this model's card.json are damaged ({error!r}). Export it again."
         ) from error
 
 
-def _markdown(facts: CardFacts, name: str) -> str:
+def plain_name(name: str) -> str:
+    """The name as the card's commands have it."""
+    return re.sub(r"[^\w./-]", "_", name)
+
+
+def _markdown(facts: CardFacts, name: str, is_older: bool) -> str:
     family = recorded_family(facts.get("family"), facts["vocabulary"])
-    head = _front_matter(facts, name.rpartition("/")[2], family.pipeline_tag)
-    plain = re.sub(r"[^\w./-]", "_", name)
+    head = _front_matter(facts, name.rpartition("/")[2], family.pipeline_tag, is_older)
+    plain, architecture = plain_name(name), facts["architecture"]
+    needs_class = facts["kind"] == "earsmith" and is_class(architecture)
     return render(
         "card.md",
         **{**facts, "family": family},
@@ -170,6 +175,8 @@ def _markdown(facts: CardFacts, name: str) -> str:
         toml=_code(tomli_w.dumps(facts["settings"] or {})),
         argument=Markup(shlex.quote(plain)),
         literal=Markup(json.dumps(plain)),
+        network=Markup(re.sub(r"[^\w.:]", "_", architecture)) if needs_class else None,
+        is_older=is_older,
     )
 
 
@@ -177,6 +184,13 @@ def _metric_title(name: str, score: SplitScore) -> str:
     """Such as `Test WER (with LM)`."""
     label = name[0].upper() + rate_label(name)[1:]
     return f"{score['split'].title()} {label}" + " (with LM)" * bool(score["lm"])
+
+
+def _decoder_remark(facts: CardFacts) -> str:
+    """The scores are PyTorch's. Only a plain ONNX export is sure to decode as that did."""
+    if facts["int8"]:
+        return " (before int8)"
+    return " (before export)" * (facts["kind"] not in ("earsmith", "onnx"))
 
 
 def _code(text: str) -> Markup:
@@ -203,7 +217,7 @@ yaml.add_representer(
 )
 
 
-def _front_matter(facts: CardFacts, title: str, task: str) -> str:
+def _front_matter(facts: CardFacts, title: str, task: str, is_older: bool) -> str:
     """The YAML head of the card, which the Hub reads."""
     from huggingface_hub import EvalResult, ModelCardData
 
@@ -220,7 +234,7 @@ def _front_matter(facts: CardFacts, title: str, task: str) -> str:
             dataset_name=_Quoted(corpus),
             dataset_split=score["split"],
             metric_type=name,
-            metric_name=_metric_title(name, score),
+            metric_name=_metric_title(name, score) + ("" if is_older else _decoder_remark(facts)),
             metric_value=round(100 * rate, 2),
         )
         for score in facts["scores"]

@@ -1,11 +1,13 @@
 """Where `publish` puts a model's files: the Hub, or an archive or a folder, here or at a URL."""
 
+import os
 import re
 import shutil
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,12 +15,14 @@ from typing import Literal
 from earsmith import hub
 from earsmith.console import note
 from earsmith.errors import UserError
-from earsmith.files import replacing
-from earsmith.release.card import FACTS, files_listed
+from earsmith.release.card import files_listed
+from earsmith.release.card_edits import OldCard
 from earsmith.release.folders import building, check_destination
-from earsmith.release.remote_folders import replaceable_files, upload_model
+from earsmith.release.remote_folders import read_published, replaceable_files, upload_model
+from earsmith.release.scratch import scratch_for
 from earsmith.remote.places import is_url, place_named
 from earsmith.remote.url import Url
+from earsmith.runs.model import CARD, FACTS
 from earsmith.settings.names import HUB_SCHEME, is_on_hub, is_repo_name
 
 _ARCHIVE = re.compile(r"\.(zip|tar|tar\.gz|tgz)$")
@@ -67,6 +71,9 @@ class Destination:
         if self.kind == "hub":
             hub.check_repo(self.place, public)
         elif self.kind == "archive" and (self.url or Path(self.place)).exists():
+            if not (self.url or dry_run):  # This clears up after a command killed at its very end.
+                with suppress(OSError), scratch_for(Path(self.place)):
+                    pass
             raise UserError(f"{self.place} exists, and is left as it is. Name another archive.")
         elif self.kind == "folder" and self.url:
             replaceable_files(self.url)
@@ -74,6 +81,18 @@ class Destination:
             check_destination(Path(self.place))
         if self.url and not dry_run:
             (self.url if self.kind == "folder" else self.url.parent).check_writable()
+
+    def old_card(self) -> OldCard | None:
+        """The card that is there now, which the user may have edited."""
+        if self.kind == "archive":
+            return None
+        if self.kind == "hub":
+            card, facts = (hub.read_file(self.place, name) for name in (CARD, FACTS))
+        elif self.url:
+            card, facts = (read_published(self.url, name) for name in (CARD, FACTS))
+        else:
+            return OldCard.in_folder(Path(self.place))
+        return OldCard.of(card, facts, self.model_name)
 
     def send(self, files: Mapping[str, Path], public: bool) -> str:
         """Returns the address or the path that the files went to."""
@@ -116,17 +135,19 @@ def _check_is_not_own_repo(name: str) -> None:
 
 
 def _pack(path: Path, files: Mapping[str, Path]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial:
+    with scratch_for(path) as scratch, (scratch / "archive").open("wb") as file:
         if path.suffix == ".zip":
-            with zipfile.ZipFile(partial, "w", strict_timestamps=False) as zipped:
+            with zipfile.ZipFile(file, "w", strict_timestamps=False) as zipped:
                 for name, source in files.items():
                     zipped.write(source, name)
-            return
-        mode: Literal["w", "w:gz"] = "w" if path.suffix == ".tar" else "w:gz"
-        with partial.open("wb") as file, tarfile.open(path.name, mode, file) as tar:
-            for name, source in files.items():
-                member, stat = tarfile.TarInfo(name), source.stat()  # A new entry names no owner.
-                member.size, member.mtime = stat.st_size, int(stat.st_mtime)
-                with source.open("rb") as content:
-                    tar.addfile(member, content)
+        else:
+            mode: Literal["w", "w:gz"] = "w" if path.suffix == ".tar" else "w:gz"
+            with tarfile.open(path.name, mode, file) as tar:
+                for name, source in files.items():
+                    member, stat = tarfile.TarInfo(name), source.stat()  # It names no owner.
+                    member.size, member.mtime = stat.st_size, int(stat.st_mtime)
+                    with source.open("rb") as content:
+                        tar.addfile(member, content)
+        file.flush()
+        os.fsync(file.fileno())
+        (scratch / "archive").replace(path)

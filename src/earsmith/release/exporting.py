@@ -1,6 +1,7 @@
 """Writing an export. The family writes the model; this scores it on dev and adds the card."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -15,12 +16,15 @@ from earsmith.inference.loading import (
     apply_decoding,
     load_model,
     load_recogniser,
-    open_export,
+    open_unchecked,
 )
-from earsmith.release.card import Int8Cost, card_facts, write_card
+from earsmith.release.card import Int8Cost, card_facts
+from earsmith.release.card_edits import OldCard, write_card
+from earsmith.release.card_scores import score_for_card
 from earsmith.release.folders import building
 from earsmith.release.gate import Comparison, Gate, int8_cost
 from earsmith.remote.places import Place
+from earsmith.runs.model import EXPORTED_LM, LM_WEIGHTS, ModelHeader
 from earsmith.settings.names import is_on_hub
 from earsmith.store.of_run import store_of_run
 from earsmith.store.reader import Clips
@@ -83,24 +87,30 @@ def export_model(
     )
     facts = card_facts(header, source.run, None if source.folder else _base_name(source.name))
     facts["kind"], facts["lm"] = format, recogniser.language_model
+    if source.run and lm_file:
+        splits = sorted({score["split"] for score in facts["scores"]})
+        score_for_card(facts, source.run, recogniser, splits, dev_data)
     with ExitStack() as stack:
         is_scored = int8 or exporter.is_always_scored
         dev = _find_dev(recogniser, source, dev_data, stack) if is_scored else None
         gate = Gate(dev, max_loss, int8=int8, is_thorough=exporter.is_always_scored)
         folder = stack.enter_context(building(output))
-        if exporter.runs_in_earsmith:
-            header.write(folder)
         difference = exporter.write(folder)
-        before = recogniser if exporter.is_always_scored or not int8 else open_export(folder)
+        before = (
+            recogniser if exporter.is_always_scored or not int8 else open_unchecked(folder, header)
+        )
         scored_before = gate.score(before)
         if int8 and exporter.quantise:
             note("Quantising")
             exporter.quantise(folder)
+        if exporter.runs_in_earsmith:
+            written = [path.name for path in folder.iterdir()]
+            replace(header, checksums={}).with_files(folder, written).write(folder)
         comparisons = gate.check(scored_before, _reopen(folder)) if is_scored else []
         if int8:
             facts["int8"] = int8_cost(comparisons)
-        recogniser.save_language_model(folder)
-        write_card(folder, facts, output.resolve().name, [path.name for path in folder.iterdir()])
+        add_language_model(folder, recogniser)
+        write_card(folder, facts, output.resolve().name, OldCard.in_folder(output))
     files = sorted(output.iterdir())
     return {
         "path": str(output),
@@ -112,6 +122,13 @@ def export_model(
         "int8": facts["int8"],
         "gate": comparisons,
     }
+
+
+def add_language_model(folder: Path, recogniser: Recogniser) -> None:
+    """Put its language model, if any, beside the model in `folder`, and under its checksums."""
+    if recogniser.language_model:
+        recogniser.save_language_model(folder)
+        ModelHeader.read(folder).with_files(folder, [EXPORTED_LM, LM_WEIGHTS]).write(folder)
 
 
 def _reopen(folder: Path) -> Recogniser:

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.families.family import Family, recorded_family
-from earsmith.inference.evaluation import recorded_scores
+from earsmith.inference.recorded_scores import header_of_run, recorded_scores
 from earsmith.inference.results import SplitScore
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import JobHardware, Run, RunState
 from earsmith.runs.metrics import MetricsLine, read_metrics
-from earsmith.runs.model import HEADER, ModelHeader
-from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip
+from earsmith.runs.model import ModelHeader
+from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip, ResultCache
 from earsmith.scoring.metric import rates_in
 from earsmith.scoring.rates import written_without_spaces
 from earsmith.settings.loading import Tables
@@ -78,16 +78,19 @@ def family_of_run(run: Run) -> Family:
     return recorded_family(run.state().get("family"), cast(SavedTokenizer, tokenizer))
 
 
-def dev_hypotheses(run: Run) -> tuple[list[int], list[DevClip]]:
-    """The steps of the weights that were best, and their hypothesis for each dev clip."""
-    saved = _read_json(run.path / DEV_HYPOTHESES) or {}
-    return saved.get("steps", []), saved.get("entries", {}).get("clips", [])
+def dev_hypotheses(run: Run, header: ModelHeader | None = None) -> tuple[list[int], list[DevClip]]:
+    """The steps of a model, by default the present one, and its hypothesis for each dev clip."""
+    if not (header := header or header_of_run(run)):
+        return [], []
+    clips = ResultCache[list[DevClip]](run.path / DEV_HYPOTHESES, header).read().get("clips", [])
+    return header.steps, [clip for clip in clips if clip.keys() >= DevClip.__required_keys__]
 
 
-def scores_of(run: Run) -> list[SplitScore]:
-    """The present model's scores on whole splits. Without one for dev, the result from training."""
-    scores = list(recorded_scores(run).read().values())
-    figures = ModelHeader.read(run.model).dev_figures if (run.model / HEADER).exists() else {}
+def scores_of(run: Run, header: ModelHeader | None = None) -> list[SplitScore]:
+    """A model's scores on whole splits. Without one for dev, the result from training."""
+    if not (header := header or header_of_run(run)):
+        return []
+    scores, figures = recorded_scores(run, header), header.dev_figures
     if "dev_clips" in figures and all(one["split"] != "dev" or one["lm"] for one in scores):
         in_training = {key.removeprefix("dev_"): value for key, value in figures.items()}
         scores.append(cast(SplitScore, {**in_training, "split": "dev", "lm": None}))

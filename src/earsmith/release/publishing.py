@@ -1,32 +1,27 @@
 """Gathering a model's files and its card, and sending them to their destination."""
 
 import re
-import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict
 
 from earsmith import hub
-from earsmith.console import note, warn
+from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions
-from earsmith.inference.evaluation import evaluate_model
-from earsmith.inference.loading import ModelSource, load_recogniser
-from earsmith.release.card import (
-    CARD,
-    FACTS,
-    CardFacts,
-    card_facts,
-    card_text,
-    read_facts,
-    write_card,
-)
+from earsmith.inference.loading import NO_LM, ModelSource, apply_decoding, load_recogniser
+from earsmith.release.card import CardFacts, card_facts, card_text, read_facts
+from earsmith.release.card_edits import write_card
+from earsmith.release.card_scores import lacks_score, score_for_card, store_to_score
 from earsmith.release.destinations import Destination
-from earsmith.release.history import scores_of
+from earsmith.release.exporting import add_language_model
+from earsmith.release.snapshots import copy_checkpoint, copy_model, copy_shipped
+from earsmith.release.verifying import is_shipped_folder
 from earsmith.runs.folder import Run
-from earsmith.runs.model import HEADER, WEIGHTS, ModelHeader, model_folder
-from earsmith.store.of_run import store_of_run
+from earsmith.runs.model import CARD, model_folder, whole_folder
+from earsmith.runs.model_files import present_header
+from earsmith.settings.names import check_named_again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,24 +48,31 @@ class PublishResult(TypedDict):
 
 def publish_model(path: Path, destination: Destination, options: PublishOptions) -> PublishResult:
     """`path` is a run, a saved model, or a folder that has been exported or published before."""
-    is_shipped = (path / FACTS).exists()
+    path = whole_folder(path)
+    is_shipped = is_shipped_folder(path)
     _check(path, is_shipped, options)
     folder = path if is_shipped else model_folder(path)
-    if not options.dry_run or destination.kind != "hub":
+    if may_look := not options.dry_run or destination.kind != "hub":
         destination.check(options.public, dry_run=options.dry_run)
     if not options.dry_run and destination.kind == "hub":
         _check_card(folder, is_shipped, destination, options)
     with tempfile.TemporaryDirectory(prefix="earsmith-") as name:
         scratch = Path(name)
-        facts, files = _shipped_files(folder) if is_shipped else _gather(folder, scratch, options)
+        if is_shipped:
+            facts, own_card = copy_shipped(folder, scratch)
+        else:
+            facts, own_card = _gather(folder, scratch, options), None
         facts["licence"] = options.licence or facts.get("licence")
         if not options.examples:
             facts["examples"] = []
-        write_card(scratch, facts, destination.model_name, files)
-        files = dict(sorted((files | {name: scratch / name for name in (CARD, FACTS)}).items()))
+        old_card = destination.old_card() if may_look else None
+        write_card(scratch, facts, destination.model_name, old_card, own_card)
+        paths = (path for path in sorted(scratch.rglob("*")) if path.is_file())
+        files = {path.relative_to(scratch).as_posix(): path for path in paths}
         sizes = {name: file.stat().st_size for name, file in files.items()}
+        has_licence = re.search(rb"^license:", files[CARD].read_bytes(), re.MULTILINE)
         place = destination.place if options.dry_run else destination.send(files, options.public)
-    if not facts["licence"]:
+    if not has_licence:
         warn("The card names no licence. Give one with --licence before others use the model.")
     return {"kind": destination.kind, "place": place, "files": sizes, "dry_run": options.dry_run}
 
@@ -91,56 +93,34 @@ def _check_card(
     if is_shipped:
         facts = read_facts(folder)
     else:
-        facts = card_facts(ModelHeader.read(folder), Run.of_model(folder))
+        facts = card_facts(present_header(folder), Run.of_model(folder))
     facts["licence"], facts["examples"] = options.licence or facts.get("licence"), []
     hub.check_card(destination.place, card_text(facts, destination.model_name))
 
 
-def _shipped_files(folder: Path) -> tuple[CardFacts, dict[str, Path]]:
-    facts = read_facts(folder)
-    present = {p.relative_to(folder).as_posix(): p for p in folder.rglob("*") if p.is_file()}
-    if lacking := set(facts.get("files", [HEADER])) - present.keys() - {CARD}:
-        raise UserError(f"{folder} lacks {min(lacking)}. Export it again.")
-    return facts, {name: path for name, path in present.items() if name in facts["files"]}
-
-
-def _gather(
-    folder: Path, scratch: Path, options: PublishOptions
-) -> tuple[CardFacts, dict[str, Path]]:
-    """The facts and the files of a saved model. Files that have to be made go into `scratch`."""
+def _gather(folder: Path, scratch: Path, options: PublishOptions) -> CardFacts:
+    """Copy a saved model into `scratch`, and score that copy: its run may still be training."""
     source = ModelSource(str(folder), folder, options.own_class)
-    run, files = source.run, {WEIGHTS: folder / WEIGHTS}
+    run, header = source.run, copy_model(folder, scratch)
+    facts = card_facts(header, run)
     if options.checkpoint:
-        if not run or not (last := max(run.checkpoints.glob("step-*"), default=None)):
-            raise UserError(f"{folder} has no run with a checkpoint. Leave out --checkpoint.")
-        parts = sorted(last.iterdir()) if last.is_dir() else [last]  # A sharded one is a folder.
-        files |= {part.relative_to(run.path).as_posix(): part for part in parts}
-        if run.base_file.exists():
-            files[run.base_file.name] = run.base_file
-    shutil.copyfile(folder / HEADER, scratch / HEADER)
-    lm_by_digest: dict[str | None, Path | None] = {None: None}
-    shipped_lm = None
-    if lm_file := source.language_model_to_ship(options.lm):
-        recogniser = load_recogniser(source, DecodingOptions(lm_file))
-        recogniser.save_language_model(scratch)
-        if shipped_lm := recogniser.language_model:
-            lm_by_digest[shipped_lm["digest"]] = lm_file
-    if run and options.score and not options.dry_run:
-        _score_test(source, run, lm_by_digest)
-    facts = card_facts(ModelHeader.read(folder), run)
-    facts["lm"] = shipped_lm
-    return facts, files | {path.name: path for path in scratch.iterdir()}
-
-
-def _score_test(source: ModelSource, run: Run, lm_by_digest: dict[str | None, Path | None]) -> None:
-    """Score test with each of these language models, None included, unless it has been."""
-    tested = [score["lm"] for score in scores_of(run) if score["split"] == "test"]
-    done = {lm["digest"] if lm else None for lm in tested}
-    if not (missing := [file for digest, file in lm_by_digest.items() if digest not in done]):
-        return
-    if not (store := store_of_run(run)):
-        warn(f"The run's store has moved. For test results: earsmith evaluate {run.path} STORE")
-        return
-    for file in missing if len(store.split("test")) else ():
-        note(f"Scoring test {'with' if file else 'without'} a language model, for the card")
-        evaluate_model(source, store.path, split="test", options=DecodingOptions(file))
+        copy_checkpoint(run, folder, scratch)
+    lm_file = source.language_model_to_ship(options.lm)
+    may_score = options.score and not options.dry_run
+    needs_score = run and may_score and lacks_score(facts, run, header, "test", None)
+    store = store_to_score(run, "test") if run and needs_score else None
+    if not (lm_file or store):
+        return facts
+    check_named_again(header.architecture, options.own_class, folder)
+    greedy = load_recogniser(replace(source, folder=scratch), DecodingOptions(NO_LM))
+    # The copy's header has checksums, and an older run's records are of the one without.
+    greedy.info = replace(greedy.info, header=header)
+    if run and store:
+        score_for_card(facts, run, greedy, ["test"])
+    if lm_file:
+        recogniser = apply_decoding(greedy, source, DecodingOptions(lm_file))
+        add_language_model(scratch, recogniser)
+        facts["lm"] = recogniser.language_model
+        if run:
+            score_for_card(facts, run, recogniser, ["test", "dev"] if may_score else [])
+    return facts

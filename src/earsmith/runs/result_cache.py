@@ -1,19 +1,26 @@
 """Results that are measured on a model after training, and kept so that nobody measures twice.
 
-They can be measured again, so a damaged file counts as empty, and one that cannot be written is no
-error.
+Each file names the digest of the model that gave its entries. They can be measured again, so a
+damaged file counts as empty, with a warning, and one that cannot be written is no error.
 """
 
+import fcntl
 import json
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypedDict, TypeVar
 
-from earsmith.files import write_json
-from earsmith.runs.model import HEADER, ModelHeader
+from earsmith.checksums import checked_record, with_checksum
+from earsmith.console import warn
+from earsmith.errors import UserError
+from earsmith.files import JsonObject, write_json
+from earsmith.runs.model import ModelHeader
+from earsmith.runs.model_files import present_header
 
-LM_WEIGHTS, SCORES, DEV_HYPOTHESES = "lm-weights.json", "scores.json", "dev-heard.json"
+SCORES, DEV_HYPOTHESES = "scores.json", "dev-heard.json"
 
 Entry = TypeVar("Entry")
 
@@ -33,26 +40,76 @@ class DevClip(TypedDict):
 
 @dataclass(frozen=True)
 class ResultCache(Generic[Entry]):
-    """Entries by key, which hold only for as long as the model keeps the weights of `steps`."""
+    """Entries by key, of the one model that `header` describes."""
 
     path: Path
-    steps: list[int]
-
-    @classmethod
-    def of_model(cls, path: Path, model: Path) -> "ResultCache[Entry]":
-        """For the weights that the folder `model` holds now."""
-        return cls(path, ModelHeader.read(model).steps if (model / HEADER).exists() else [])
+    header: ModelHeader
 
     def read(self) -> dict[str, Entry]:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            saved = json.loads(self.path.read_text("utf-8"))
-            if saved["steps"] == self.steps:
-                return dict(saved["entries"])
-        return {}
+        try:
+            return dict(self._own_record()["entries"])
+        except UserError as error:
+            warn(f"{error} What it held is left out until then.")
+            return {}
 
-    def add(self, key: str, entry: Entry) -> bool:
-        """Returns False if the file could not be written."""
-        with suppress(OSError):
-            write_json(self.path, {"steps": self.steps, "entries": {**self.read(), key: entry}})
+    def unproven_keys(self) -> set[str]:
+        """Those that an earlier release recorded, under the steps of the model that it found last.
+
+        If the run was training meanwhile, other weights may have given them.
+        """
+        with suppress(UserError):
+            return set(self._own_record()["unproven"])
+        return set()
+
+    def add(self, key: str, entry: Entry, model: Path | None = None) -> bool:
+        """False if it cannot be written, or if the folder `model` holds other weights by now."""
+        with suppress(OSError, UserError), _taking_turns(self.path.parent):
+            if model and present_header(model).digest != self.header.digest:
+                return False
+            entries: dict[str, Entry] = {}
+            with suppress(UserError):
+                entries = self._own_record()["entries"]
+            record = {
+                "steps": self.header.steps,
+                "model": self.header.digest,
+                "entries": {**entries, key: entry},
+                "unproven": sorted(self.unproven_keys() - {key}),
+            }
+            write_json(self.path, with_checksum(record))
             return True
         return False
+
+    def _own_record(self) -> JsonObject:
+        saved = read_cache_file(self.path)
+        if saved.get("model") == self.header.digest:
+            return saved
+        is_older = self.header.predates_checksums and "model" not in saved
+        entries = saved["entries"] if is_older and saved["steps"] == self.header.steps else {}
+        return {"entries": entries, "unproven": list(entries)}
+
+
+def read_cache_file(path: Path) -> JsonObject:
+    """Whichever model it is of. A damaged file is refused, and a missing one is empty."""
+    try:
+        saved = checked_record(json.loads(path.read_text("utf-8")))
+        if not (isinstance(saved["steps"], list) and isinstance(saved["entries"], dict)):
+            raise ValueError("a field is of the wrong type")
+    except FileNotFoundError:
+        return {"steps": [], "entries": {}}
+    except (OSError, ValueError, KeyError, AttributeError, RecursionError) as error:
+        raise UserError(
+            f"{path} is damaged ({error}). Restore it from a copy, or have it measured again."
+        ) from error
+    return saved
+
+
+@contextmanager
+def _taking_turns(folder: Path) -> Iterator[None]:
+    """Where the file system has no such lock, two writers may lose an entry, but never mix two."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -47,7 +47,7 @@ def _write_if_new(model: SpeechModel, plan: RunPlan) -> bool:
 
 def _load(model: SpeechModel, run: Run) -> None:
     with _needing_base(run):
-        model.saved_module.load_state_dict(read_tensors(run.base_file)[0])
+        model.saved_module.load_state_dict(read_tensors(run.base_file, may_be_foreign=False)[0])
 
 
 def _check(run: Run) -> None:

@@ -15,6 +15,7 @@ from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.runs.config import read_settings, write_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import HEADER, ModelHeader
+from earsmith.runs.model_files import whole_header
 from earsmith.scoring.metric import Rates, describe_rates, rates_in
 from earsmith.store.of_run import store_of_run
 from earsmith.training.progress import Progress
@@ -46,7 +47,7 @@ def record_end(run: Run, progress: Progress, pause_reason: str | None) -> TrainR
 
 
 def result_of(run: Run) -> TrainResult:
-    state, has_model = run.state(), (run.model / HEADER).exists()
+    state, header = run.state(), _header_to_deliver(run)
     before = rates_in(state.get("before", {}), "dev_")
     result = {
         "state": state.get("state"),
@@ -55,12 +56,23 @@ def result_of(run: Run) -> TrainResult:
         "epochs_done": state.get("epochs_done", 0),
         "elapsed_seconds": state.get("elapsed_seconds", 0),
         "audio_seconds": state.get("audio_seconds", 0),
-        **(ModelHeader.read(run.model).dev_figures if has_model else {}),
+        **(header.dev_figures if header else {}),
         **{f"dev_{name}_before": rate for name, rate in before.items()},
         "run": str(run.path),
-        "model": str(run.model) if has_model else None,
+        "model": str(run.model) if header else None,
     }
     return cast(TrainResult, result)
+
+
+def _header_to_deliver(run: Run) -> ModelHeader | None:
+    """A paused run may have no model yet, or a damaged one, which its later jobs replace."""
+    try:
+        return whole_header(run.model) if (run.model / HEADER).exists() else None
+    except UserError as error:
+        if run.state().get("state") == "finished":
+            raise
+        warn(str(error))
+        return None
 
 
 def finish_run(request: TrainRequest, result: TrainResult, *, has_trained: bool) -> TrainResult:

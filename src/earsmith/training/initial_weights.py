@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from earsmith.console import note
-from earsmith.families.building import architecture_of, read_weights
+from earsmith.families.building import architecture_of, read_saved_model
 from earsmith.families.model import SpeechModel
 from earsmith.models.transfer import transfer
-from earsmith.runs.model import ModelHeader, model_folder
+from earsmith.runs.model import model_folder
+from earsmith.runs.model_files import check_transformers_export
 from earsmith.settings.recipe import ModelSettings
 
 
@@ -15,9 +16,10 @@ def load_initial_weights(model: SpeechModel, settings: ModelSettings) -> None:
     name, init = settings.name or "", settings.init
     architecture, tokens = architecture_of(name, settings.options), model.tokenizer.tokens
     if init:
-        folder = model_folder(Path(init))
-        weights, old_tokens = read_weights(folder), ModelHeader.read(folder).vocabulary["tokens"]
+        weights, header = read_saved_model(model_folder(Path(init)))
+        old_tokens = header.vocabulary["tokens"]
         shared = transfer(model.saved_module, weights, architecture.head, old_tokens, tokens, init)
         note(f"Starting from {init}, which knows {shared} of the {len(tokens)} outputs.")
     elif architecture.initialise:
+        check_transformers_export(Path(name))
         architecture.initialise(model.saved_module, name, model.tokenizer)

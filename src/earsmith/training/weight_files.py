@@ -86,7 +86,7 @@ def _are_sound(paths: Sequence[Path]) -> bool:
         try:
             check_tensors(path)
         except DamagedError as error:
-            warn(f"The best weights are not averaged: {path} is lost ({error}).")
+            warn(f"{path} is damaged ({error}), so it is not used.")
             return False
     return True
 

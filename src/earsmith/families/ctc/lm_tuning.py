@@ -17,7 +17,8 @@ from earsmith.families.batching import map_clips
 from earsmith.families.decoding_options import DecodingOptions
 from earsmith.families.logits.recogniser import LogitsRecogniser
 from earsmith.machine.cores import usable_cores
-from earsmith.runs.result_cache import LM_WEIGHTS, ResultCache
+from earsmith.runs.model import LM_WEIGHTS
+from earsmith.runs.result_cache import ResultCache, read_cache_file
 from earsmith.store.reader import Clips
 from earsmith.threads import ordered_map
 
@@ -52,30 +53,29 @@ def apply_options(
     )
 
 
-def weights_cache(folder: Path) -> ResultCache[dict[str, float]]:
-    """The tuned weights of the model in `folder`, by the digest of the language model."""
-    return ResultCache.of_model(folder / LM_WEIGHTS, folder)
-
-
 def _saved_or_tuned(
     recogniser: LogitsRecogniser,
     decoder: BeamDecoder,
     folder: Path | None,
     find_dev: Callable[[], Clips | None],
 ) -> LmWeights:
-    cache = weights_cache(folder) if folder else None
+    header, cache = recogniser.info.header, None
+    if folder and header:
+        cache = ResultCache[dict[str, float]](folder / LM_WEIGHTS, header)
     with suppress(KeyError, TypeError):
         saved = LmWeights(**(cache.read() if cache else {})[decoder.model.digest])
         if all(map(math.isfinite, asdict(saved).values())):
             return saved
     if not (cache and (dev := find_dev())):
+        if cache:  # Without dev, nothing can make up for a damaged file.
+            read_cache_file(cache.path)
         note("There is no dev split of this model's to tune the language model on: using defaults.")
         return decoder.weights
     weights = _tune(recogniser, decoder, dev.sampled(DEV_SECONDS))
-    is_saved = cache.add(decoder.model.digest, asdict(weights))
+    is_saved = cache.add(decoder.model.digest, asdict(weights), folder)
     note(
         f"Tuned on dev: --lm-weight {weights.lm_weight:g} --word-bonus {weights.word_bonus:g}. "
-        + (f"Saved in {cache.path}." if is_saved else f"{cache.path} cannot be written.")
+        + (f"Saved in {cache.path}." if is_saved else f"They cannot be saved in {cache.path}.")
     )
     return weights
 

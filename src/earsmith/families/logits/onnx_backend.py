@@ -1,7 +1,6 @@
 """An exported model on ONNX Runtime. It needs no PyTorch."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from earsmith.runs.model import GRAPH
 class OnnxBackend:
     def __init__(self, folder: Path) -> None:
         require_extra("onnxruntime", "run", "Running an exported model")
-        self._path = folder / GRAPH
+        self._session = open_session(folder / GRAPH)
 
     def scores(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
         """Clip by clip: on a CPU padding is pure cost, and in int8 it would change the scales."""
@@ -33,10 +32,6 @@ class OnnxBackend:
         scores, frames = self._session.run(None, {"audio": audio, "samples": samples})
         return [clip[:count] for clip, count in zip(scores, frames, strict=True)]
 
-    @cached_property
-    def _session(self) -> Any:
-        return open_session(self._path)
-
 
 def open_session(path: Path) -> Any:
     import onnxruntime
@@ -49,5 +44,5 @@ def open_session(path: Path) -> Any:
     except Exception as error:  # Its errors have no base class of their own.
         cause = str(error).strip().partition("\n")[0][-200:]
         raise UserError(
-            f"{path} cannot be loaded ({cause}). Copy it again, or upgrade onnxruntime."
+            f"{path} is damaged or too new ({cause}). Copy it again, or upgrade onnxruntime."
         ) from error

@@ -1,9 +1,7 @@
 """An exported transducer on ONNX Runtime. It needs no PyTorch."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from earsmith.families.logits import onnx_backend
 from earsmith.families.recogniser import Audio
@@ -13,7 +11,8 @@ from earsmith.runs.model import DECODER_GRAPH
 
 class OnnxBackend:
     def __init__(self, folder: Path) -> None:
-        self.encoder, self._folder = onnx_backend.OnnxBackend(folder), folder
+        self.encoder = onnx_backend.OnnxBackend(folder)
+        self._decoder = onnx_backend.open_session(folder / DECODER_GRAPH)
 
     @property
     def state_shape(self) -> tuple[int, ...]:
@@ -24,7 +23,3 @@ class OnnxBackend:
 
     def step(self, frames: Floats, tokens: Integers, state: Floats) -> Step:
         return Step(*self._decoder.run(None, {"frames": frames, "tokens": tokens, "state": state}))
-
-    @cached_property
-    def _decoder(self) -> Any:
-        return onnx_backend.open_session(self._folder / DECODER_GRAPH)

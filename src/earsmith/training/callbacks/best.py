@@ -1,13 +1,17 @@
 """The best weights so far, in `best/`, and the run's model, in `model/`."""
 
-import os
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
-from earsmith.files import remove, replacing
-from earsmith.runs.model import WEIGHTS, DevFigures, ModelHeader
+from earsmith.files import remove
+from earsmith.runs.model import DevFigures, ModelHeader
+from earsmith.runs.model_files import present_header, replace_model
 from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip, ResultCache
+from earsmith.training.best_weights import (
+    link_model,
+    logged_figures,
+    model_has_weights_of,
+    upcoming_weights,
+)
 from earsmith.training.callbacks.base import EvaluationEvent, TrainerCallback
 from earsmith.training.checkpoint_files import saved_steps, step_file, step_of
 from earsmith.training.checkpoints import best_steps_needed
@@ -27,7 +31,7 @@ class BestCheckpoints(TrainerCallback):
     ) -> None:
         self._run, self._dev, self._weights = plan.run, plan.dev, weights
         self._on_first, self._header, self._progress = weights.group.on_first, header, progress
-        self._written_steps, self._checkpointed_steps = list[int](), set[int]()
+        self._checkpointed_steps = set[int]()
         self._is_mean_best = False
 
     def on_evaluation(self, event: EvaluationEvent) -> None:
@@ -46,10 +50,10 @@ class BestCheckpoints(TrainerCallback):
 
     def after_last_step(self) -> None:
         """A job that was killed may have left the model of a later step than its checkpoint."""
-        if not self._progress.best:
-            if self._written_steps != [self._progress.step]:
-                self._write_model([self._progress.step], {})
-        elif not self._is_mean_best:
+        run, best, step = self._run, self._progress.best, self._progress.step
+        if not best:  # There is no dev split, or all the best weights are lost.
+            self._write_model([step], self._on_first(lambda: logged_figures(run).get(step, {})))
+        elif not (self._is_mean_best or self._on_first(lambda: model_has_weights_of(run, best[0]))):
             self._link_best()
 
     def _keep(self, step: int) -> None:
@@ -72,26 +76,20 @@ class BestCheckpoints(TrainerCallback):
         """`is_loaded` says that the network has the best weights now."""
         best = self._progress.best[0]
         source, steps = step_file(self._run.best, best["step"]), [best["step"]]
-        if not self._on_first(source.exists):  # `best/` may be deleted. `model/` has its own link.
-            return
         if not self._weights.model.is_restricted:
-            self._on_first(lambda: _link(source, self._run.model / WEIGHTS))
-            self._write_header(steps, best["figures"])
-        elif self._written_steps != steps and (is_loaded or self._weights.load_mean([source])):
+            header = replace(self._header, steps=steps, dev_figures=best["figures"])
+            self._on_first(lambda: link_model(self._run, source, header))
+        elif is_loaded or self._weights.load_mean([source]):
             self._write_model(steps, best["figures"])  # `best/` holds only a part of the weights.
 
     def _write_model(self, steps: list[int], figures: DevFigures) -> None:
         """Make the network's present weights the run's model."""
-        self._weights.write_model(self._run.model / WEIGHTS)
-        self._write_header(steps, figures)
-
-    def _write_header(self, steps: list[int], figures: DevFigures) -> None:
         header = replace(self._header, steps=steps, dev_figures=figures)
-        self._on_first(lambda: header.write(self._run.model))
-        self._written_steps = steps
+        self._weights.write_model(path := upcoming_weights(self._run))
+        self._on_first(lambda: replace_model(self._run.model, path, header))
 
     def _write_hypotheses(self, event: EvaluationEvent) -> None:
-        dev, steps = self._dev, event.averaged_steps or [event.step]
+        dev, header = self._dev, present_header(self._run.model)
         clips = [
             DevClip(
                 row=int(dev.rows[clip]),
@@ -102,13 +100,4 @@ class BestCheckpoints(TrainerCallback):
             )
             for clip in range(len(dev))
         ]
-        ResultCache[list[DevClip]](self._run.path / DEV_HYPOTHESES, steps).add("clips", clips)
-
-
-def _link(source: Path, target: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
-    with replacing(target) as partial:
-        try:
-            os.link(source, partial)
-        except OSError:
-            shutil.copyfile(source, partial)
+        ResultCache[list[DevClip]](self._run.path / DEV_HYPOTHESES, header).add("clips", clips)

@@ -79,6 +79,8 @@ class ModelInfo:
     frame_samples: int
     usual_seconds: float
     """The 95th percentile of its training clips' lengths. Long audio is cut to about this."""
+    header: ModelHeader | None = None
+    """As it was read with the weights. Its digest says which model gave a result."""
 
     @classmethod
     def of(cls, family: Family, header: ModelHeader) -> "ModelInfo":
@@ -88,6 +90,7 @@ class ModelInfo:
             normaliser=Normaliser.from_dict(header.normaliser),
             frame_samples=header.frame_samples,
             usual_seconds=header.usual_seconds,
+            header=header,
         )
 
 

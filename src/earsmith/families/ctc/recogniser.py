@@ -28,7 +28,8 @@ from earsmith.families.recogniser import (
 )
 from earsmith.families.timed_words import CountedBlocks, hypothesis_of, placed, text_of
 from earsmith.machine.cores import usable_cores
-from earsmith.runs.model import EXPORTED_LM
+from earsmith.runs.model import EXPORTED_LM, LM_WEIGHTS, ModelHeader
+from earsmith.runs.result_cache import ResultCache
 from earsmith.store.reader import Clips
 from earsmith.text.comparing import ScoringText
 from earsmith.text.vocabulary import BLANK, Vocabulary
@@ -145,8 +146,6 @@ class CtcRecogniser(LogitsRecogniser):
     def save_language_model(self, folder: Path) -> None:
         if not (self._lm and self.decoder):
             return
-        from earsmith.families.ctc.lm_tuning import weights_cache
-
         with self._lm.open("rb") as source, (folder / EXPORTED_LM).open("wb") as file:
             if is_compressed(source):
                 shutil.copyfileobj(source, file)
@@ -155,7 +154,8 @@ class CtcRecogniser(LogitsRecogniser):
                     shutil.copyfileobj(source, packed)
         with (folder / EXPORTED_LM).open("rb") as written:
             digest = hashlib.file_digest(written, "sha256").hexdigest()
-        if not (cache := weights_cache(folder)).add(digest, asdict(self.decoder.weights)):
+        cache = ResultCache[dict[str, float]](folder / LM_WEIGHTS, ModelHeader.read(folder))
+        if not cache.add(digest, asdict(self.decoder.weights)):
             raise UserError(f"{cache.path} cannot be written. Free some space.")
 
     def _words(self, scores: Scores, first_frame: int, may_break: bool) -> list[TimedWord]:

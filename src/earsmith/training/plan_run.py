@@ -32,6 +32,7 @@ from earsmith.text.encoded import EncodedTexts, encode_texts
 from earsmith.text.languages import UNKNOWN
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Tokenizer
+from earsmith.training.best_weights import settings_to_restore_model
 from earsmith.training.changes import continued_settings, is_finished
 from earsmith.training.corpus import open_store, reopen_store
 from earsmith.training.hardware import Hardware
@@ -145,8 +146,10 @@ def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
         settings = continued_settings(job.request)
         store, corpus_scale = reopen_store(job, settings.data), 1.0
         if is_finished(run, settings):
-            note(FINISHED_ALREADY.format(run.path))
-            return "finished"
+            if not (restoring := settings_to_restore_model(run, settings)):
+                note(FINISHED_ALREADY.format(run.path))
+                return "finished"
+            settings = restoring
         job.begin()
         write_settings(run, settings)
     else:

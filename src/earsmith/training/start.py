@@ -23,6 +23,7 @@ from earsmith.launch.submitting import check_is_idle, submit
 from earsmith.launch.supervising import supervise, supervise_node
 from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, rank_from_environment
 from earsmith.runs.folder import Run
+from earsmith.runs.model_files import is_whole
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.loading import validated
 from earsmith.settings.names import AUTO, is_class, is_on_hub
@@ -71,7 +72,7 @@ def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) 
     if cluster.scheduler != "kubeflow":
         if not run.config_file.exists():
             _check_and_fetch_model(request)
-        elif not request.trial and _is_finished(request):
+        elif not request.trial and _is_finished(request) and is_whole(run.model):
             note(FINISHED_ALREADY.format(run.path))
             return {"state": "finished", "run": str(run.path), "model": str(run.model)}
         request = _with_fetched_store(request)

@@ -15,6 +15,7 @@ from earsmith.families.recogniser import Audio, Recogniser
 from earsmith.parallel.engine import Engine
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.scoring.metric import Metric
+from earsmith.training.best_weights import drop_lost_best
 from earsmith.training.callbacks.base import CallbackList, EvaluationEvent, TrainerCallback
 from earsmith.training.checkpoint_files import step_file
 from earsmith.training.frozen_cache import FrozenCache
@@ -70,10 +71,10 @@ class Evaluator(TrainerCallback):
 
     def after_last_step(self) -> None:
         """Evaluate the mean of the best weights. It becomes the model if it is no worse."""
-        best = self.schedule.progress.best
-        steps = sorted(score["step"] for score in best if score["step"])
+        best, weights = self.schedule.progress.best, WeightFiles(self.model, self.group)
+        steps = sorted(filter(None, drop_lost_best(self.plan.run, self.schedule.progress, weights)))
         paths = [step_file(self.plan.run.best, step) for step in steps]
-        if not (steps[1:] and WeightFiles(self.model, self.group).load_mean(paths)):
+        if not (steps[1:] and weights.load_mean(paths)):
             return
         if evaluated := self._evaluate():
             score, metric = evaluated

@@ -12,7 +12,7 @@ from small_whisper import small_whisper
 from support import SMALL, PauseAt, metrics_of, state_of, steps_of
 
 import earsmith
-from earsmith.training.checkpoint_files import check
+from earsmith.runs.tensor_files import check_checkpoint
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("engines")]
 
@@ -110,7 +110,7 @@ def test_a_sharded_checkpoint_is_published_whole(runs, tmp_path):
     run = shutil.copytree(runs / "recomputed/sharded", tmp_path / "run")
     for _ in range(2):
         earsmith.publish(run, tmp_path / "model", checkpoint=True)
-    check(tmp_path / "model/checkpoints/step-000000004.sharded")
+    check_checkpoint(tmp_path / "model/checkpoints/step-000000004.sharded")
 
 
 def test_runs_continue_on_other_engines_and_numbers_of_ranks(options, store, tmp_path):

@@ -297,7 +297,7 @@ def test_files_that_a_job_drops_during_verifying_are_no_fault(paused, monkeypatc
         monkeypatch.undo()
         return read_tensors(path)[1]
 
-    monkeypatch.setattr("earsmith.models.checkpoint_checks.check_tensors", check_and_prune)
+    monkeypatch.setattr("earsmith.runs.tensor_files.check_tensors", check_and_prune)
     with locked(paused.path):
         assert not faults(paused)
 

@@ -14,11 +14,11 @@ from earsmith.families.decoding_options import DecodingOptions
 from earsmith.inference.evaluation import check_can_score, own_data, score_clips
 from earsmith.inference.loading import ModelSource, load_recogniser
 from earsmith.inference.results import clip_names
-from earsmith.release.card import FACTS, read_facts
+from earsmith.release.card import read_facts
 from earsmith.remote.places import Place, is_url
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
-from earsmith.runs.model import ModelHeader, find_model_folder
+from earsmith.runs.model import FACTS, ModelHeader, find_model_folder
 from earsmith.scoring.metric import Metric
 from earsmith.store.datasets import open_split
 from earsmith.store.of_run import clips_digest

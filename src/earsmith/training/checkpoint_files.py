@@ -19,8 +19,6 @@ from torch import Tensor
 from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX, JsonObject, remove
-from earsmith.models.checkpoint_checks import CHECKPOINT_VERSION, MANIFEST, file_crc
-from earsmith.models.checkpoint_checks import check as check
 from earsmith.models.tensors import (
     DamagedError,
     Layout,
@@ -31,6 +29,7 @@ from earsmith.models.tensors import (
 )
 from earsmith.parallel.shards import local, own_rows
 from earsmith.runs.folder import Run
+from earsmith.runs.tensor_files import CHECKPOINT_VERSION, MANIFEST, check_checkpoint, file_crc
 
 SHARDED_SUFFIX = ".sharded"
 _NAME = re.compile(r"step-(\d+)\.(?:safetensors|sharded)")
@@ -67,7 +66,7 @@ def prune(folder: Path, step: int, keep: int) -> None:
     room = keep - 1
     while len(older) > room > 0:
         try:
-            check(path := older.pop())
+            check_checkpoint(path := older.pop())
             room -= 1
         except DamagedError as error:
             warn(f"{path} is damaged ({error}), and is deleted.")
@@ -81,7 +80,7 @@ def newest_sound(run: Run, *, is_needed: bool) -> Path | None:
     damaged: dict[Path, DamagedError] = {}
     for path in reversed(saved_steps(run.checkpoints)):
         try:
-            check(path)
+            check_checkpoint(path)
         except DamagedError as error:
             damaged[path] = error
             continue

@@ -35,6 +35,7 @@ from earsmith.text.encoded import EncodedTexts, encode_texts
 from earsmith.text.languages import UNKNOWN
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Tokenizer
+from earsmith.training.best_weights import settings_to_restore_model
 from earsmith.training.changes import continued_settings, is_finished
 from earsmith.training.corpus import open_store, reopen_store
 from earsmith.training.hardware import Hardware
@@ -148,9 +149,11 @@ def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
         store, corpus_scale = reopen_store(job, settings.data), 1.0
         recover_files(run, store, settings)
         if is_finished(run, settings):
-            _update_finished(run, store)
-            note(FINISHED_ALREADY.format(run.path))
-            return "finished"
+            if not (restoring := settings_to_restore_model(run, settings)):
+                _update_finished(run, store)
+                note(FINISHED_ALREADY.format(run.path))
+                return "finished"
+            settings = restoring
         job.begin()
         write_settings(run, settings)
     else:

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from earsmith.checksums import Verification
-from earsmith.errors import UserError, require_extra
+from earsmith.errors import UserError
 from earsmith.runs.clips import read_clips
 from earsmith.runs.config import read_settings, recorded_checksum
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics import raw_lines
 from earsmith.runs.metrics_faults import check_metrics
 from earsmith.runs.records import line_checksum
+from earsmith.runs.result_cache import DEV_HYPOTHESES, SCORES, read_cache_file
+from earsmith.runs.tensor_files import DamagedError, check_checkpoint, check_tensors
 from earsmith.store.run_records import read_corpus_record, read_vocabulary
 
 
@@ -35,6 +37,9 @@ def verify_run_files(run: Run, found: Verification) -> None:
             read(run)
     with found.checking(run.clips_file):  # Any zip archive has a checksum for each member.
         read_clips(run)
+    for path in filter(Path.exists, (run.path / SCORES, run.path / DEV_HYPOTHESES)):
+        with found.checking(path, has_checksum=_has_checksum(path)):
+            read_cache_file(path)
     step = run.state_if_sound().get("step")
     if step or run.metrics_file.exists():
         with found.checking(run.metrics_file, has_checksum=_lines_have_checksums(run.metrics_file)):
@@ -89,11 +94,7 @@ def _verify_weights(run: Run, found: Verification, *, step: int | None, needs_ba
 
 def _verify_tensors(path: Path, found: Verification, fix: str) -> Any:
     """Returns a sound file's metadata. A file that a job has deleted meanwhile is passed over."""
-    require_extra("torch", "train", "Checking a run's weights")
-    from earsmith.models import checkpoint_checks
-    from earsmith.models.tensors import DamagedError, check_tensors
-
-    check = checkpoint_checks.check if path.parent.name == "checkpoints" else check_tensors
+    check = check_checkpoint if path.parent.name == "checkpoints" else check_tensors
     with suppress(FileNotFoundError), found.checking(path):
         written = path.stat().st_ino
         try:

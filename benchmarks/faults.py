@@ -185,10 +185,11 @@ def main():
             given.corpus, start, language="en", max_steps=1_200, lr=5e-3, settings=settings
         )
         corpus = few_clips(start / "data", root / "few")
-        space = Workspace(root, corpus, start, corpus / "test")
+        recordings = sorted(corpus.glob("test/*.flac"))
+        space = Workspace(root, corpus, start, recordings)
         wrong = damage_trials(space, given.damages, given.seed)
         if given.kills:
-            wrong += kill_trials(space, corpus, start, corpus / "test", given.kills, given.seed)
+            wrong += kill_trials(space, corpus, start, recordings, given.kills, given.seed)
     sys.exit(bool(wrong))
 
 

@@ -3,6 +3,7 @@
 `test_damage.py` tries each kind once, and `benchmarks/faults.py` a thousand times in all.
 """
 
+import difflib
 import hashlib
 import io
 import json
@@ -11,6 +12,7 @@ import shutil
 import traceback
 from contextlib import redirect_stderr
 from functools import partial
+from pprint import pformat
 from typing import NamedTuple
 
 from support import SMALL, PauseAt, digest_of
@@ -29,6 +31,9 @@ WAYS = ("flip", "zero", "cut", "delete")
 SAME, REFUSED, FELL_BACK, SILENT, CRASHED = "same", "refused", "fell back", "silent", "crashed"
 # Nothing reads these again, or they are the user's to edit.
 _UNREAD = re.compile(r"/logs/|README|report\.html|left-out|\.claim|transcripts/[^.]")
+
+# A run without these is one that was never scored, and deleting them is the fix for their damage.
+_OPTIONAL = re.compile(r"scores\.json|dev-heard\.json")
 
 
 class Outcome(NamedTuple):
@@ -114,6 +119,8 @@ class Workspace:
 
     def trial(self, file, way, random):
         """The outcome of each read. Each meets the same damage, which no other read has mended."""
+        if way == "delete" and _OPTIONAL.search(file):
+            return []
         folder, seed = file.partition("/")[0], random.random()
         reads = dict(self._reads[folder])
         if folder not in ("lm", "transcripts"):
@@ -149,7 +156,7 @@ class Workspace:
     def transcribe(self, model):
         folder = self.root / "transcripts"
         results = earsmith.transcribe(model, self._recordings, output=folder, format="json")
-        return results, checksums_in(folder, "[!.]*")
+        return [one | {"skipped": None} for one in results], checksums_in(folder, "[!.]*")
 
     def publish(self, model):
         earsmith.publish(model, folder := self.root / "again", licence="mit")
@@ -177,7 +184,8 @@ def _judge(read, undamaged, file):
         return SAME, ""
     # Only lost weights may change a result: a run then says that it takes the next whole ones.
     warnings = [line for line in notes.getvalue().splitlines() if line.startswith("warning")]
-    named = [line for line in warnings if file.rpartition("/")[2] in line or "/model" in line]
+    named = [line for line in warnings if file.rpartition("/")[2] in line]
     if named and re.search("/(best|model)/", file):
         return FELL_BACK, named[0]
-    return SILENT, f"{str(undamaged)[:1500]}\nbecame\n{str(result)[:1500]}\n{warnings}"
+    lines = (pformat(one).splitlines() for one in (undamaged, result))
+    return SILENT, "\n".join([*difflib.unified_diff(*lines, n=0), *warnings])[:2_000]

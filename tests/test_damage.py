@@ -12,11 +12,11 @@ import earsmith
 def test_after_any_damage_each_read_is_the_same_or_refused(corpus, trained, tmp_path):
     recordings = sorted(corpus.rglob("*.wav"))[:3]
     space, chance = Workspace(tmp_path, corpus, trained, recordings), random.Random(0)
-    outcomes = [
-        outcome
-        for number, files in enumerate(space.files().values())
-        for outcome in space.trial(chance.choice(files), WAYS[number % len(WAYS)], chance)
-    ]
+    outcomes = []
+    for files in space.files().values():
+        while not (found := space.trial(chance.choice(files), chance.choice(WAYS), chance)):
+            pass  # That damage changed nothing.
+        outcomes += found
     assert [one for one in outcomes if one.verdict in (SILENT, CRASHED)] == []
     verdicts = Counter(one.verdict for one in outcomes)
     assert verdicts[REFUSED] > 50 and verdicts[SAME] > 20

@@ -66,11 +66,13 @@ def test_a_score_is_void_for_another_model_of_the_same_steps(own_run, store, pub
     assert "test" not in published(score=False)
 
 
-def test_damaged_scores_are_measured_again(own_run, published, capsys):
+def test_damaged_scores_are_refused_and_deleted_ones_measured_again(own_run, published):
     scores, path = published(), own_run / "scores.json"
     flip_bit(path, path.read_bytes().index(b'"cer": 0.') + 9)
+    with pytest.raises(earsmith.UserError, match=r"scores\.json is damaged"):
+        published()
+    path.unlink()
     assert published() == scores
-    assert "scores.json is damaged" in capsys.readouterr().err
 
 
 def test_a_released_score_is_shown_until_publish_can_measure_it(own_run, published):

@@ -6,6 +6,7 @@ from earsmith.errors import UserError, require_extra
 from earsmith.remote.places import local_path, run_path
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics_faults import check_metrics
+from earsmith.runs.result_cache import check_result_caches
 
 
 def report(run: str | Path, *, output: str | Path | None = None) -> Path:
@@ -17,6 +18,7 @@ def report(run: str | Path, *, output: str | Path | None = None) -> Path:
     path = write_report(begun, local_path(output, "A report") if output else None)
     try:
         check_metrics(begun)
+        check_result_caches(begun.path)
     except UserError as error:
         raise UserError(f"{error}\n{path} is written without those figures.") from error
     return path

@@ -39,6 +39,8 @@ class DecodingOptions:
         for name, least in (("lm_weight", 0), ("word_bonus", -100), ("hotword_bonus", -100)):
             if (value := getattr(self, name)) is not None and not least <= value <= 100:
                 raise UserError(f"--{name.replace('_', '-')} is {value:g}. Give {least} to 100.")
+        if self.hotword_bonus is not None and not self.hotwords:
+            raise UserError("--hotword-bonus has no effect without a word. Add --hotword WORD.")
         if self.language is not None:
             code = language_code(self.language)
             object.__setattr__(self, "language", None if code == UNKNOWN else code)

@@ -31,6 +31,7 @@ from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader
 from earsmith.runs.model_files import read_card_record
+from earsmith.runs.result_cache import check_result_caches
 from earsmith.scoring.metric import Rates, rate_label, rates_in
 from earsmith.settings.loading import Tables
 from earsmith.settings.names import is_class
@@ -90,6 +91,8 @@ class CardFacts(TypedDict):
 
 def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) -> CardFacts:
     """`base` is the Transformers model that was exported without training."""
+    if run:
+        check_result_caches(run.path)
     facts: CardFacts = {
         "kind": "earsmith",
         "architecture": header.architecture,

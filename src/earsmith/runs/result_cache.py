@@ -88,6 +88,12 @@ class ResultCache(Generic[Entry]):
         return {"entries": entries, "unproven": list(entries)}
 
 
+def check_result_caches(run: Path) -> None:
+    """Refuse a run whose card or report would lack what a damaged cache held."""
+    for name in (SCORES, DEV_HYPOTHESES):
+        read_cache_file(run / name)
+
+
 def read_cache_file(path: Path) -> JsonObject:
     """Whichever model it is of. A damaged file is refused, and a missing one is empty."""
     try:

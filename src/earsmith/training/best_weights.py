@@ -15,7 +15,7 @@ from earsmith.runs.folder import Run
 from earsmith.runs.metrics import read_metrics
 from earsmith.runs.model import HEADER, WEIGHTS, DevFigures, ModelHeader
 from earsmith.runs.model_files import replace_model, whole_header
-from earsmith.runs.tensor_files import DamagedError, check_checkpoint
+from earsmith.runs.tensor_files import DamagedError, check_tensors
 from earsmith.scoring.metric import rates_in
 from earsmith.settings.run import Settings
 from earsmith.training.checkpoint_files import saved_steps, step_file, step_of
@@ -127,7 +127,7 @@ def _badness(figures: DevFigures) -> tuple[float, float]:
 
 def _fault_of(path: Path) -> str | None:
     try:
-        check_checkpoint(path)
+        check_tensors(path)
     except DamagedError as error:
         return str(error)
     return None

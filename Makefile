@@ -20,10 +20,12 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The tests start hundreds of processes, which must not each compile the source.
 # Tests marked slow start clusters and kill jobs for minutes on end. They run in CI.
 # Those on clusters race real time limits, so they have the machine to themselves.
 PYTEST_IN_PAIRS := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(PYTEST_IN_PAIRS) -m "not slow"
 ifeq ($(CI),true)
 	$(PYTEST_IN_PAIRS) -m slow --ignore tests/clusters --dist loadgroup

@@ -8,12 +8,14 @@ from hypothesis import settings
 from support import ROOT, SMALL
 
 import earsmith
+from earsmith.machine.collector import spare_full_collections
 from earsmith.synthesis.corpus import synthesise_corpus
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 settings.load_profile("seeded")
+spare_full_collections()
 # Under nohup, commands would inherit an ignored SIGHUP. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)

@@ -104,7 +104,8 @@ def test_every_command_keeps_its_arguments_and_defaults_and_requires_no_more(
     for name in flags_by_command:
         released, current = release.call(command, name, "--help"), command(name, "--help")
         arguments = arguments_in(released.stdout)
-        assert arguments_in(current.stdout)[: len(arguments)] == arguments, name
+        for old, new in zip(arguments, arguments_in(current.stdout)[: len(arguments)], strict=True):
+            assert new in (old, f"[{old}]"), name
         old, new = remarks_in(released.stdout), remarks_in(current.stdout)
         assert required(new) <= required(old), name
         defaults = {flag: old[flag] for flag in old.keys() - required(old)}

@@ -16,6 +16,7 @@ from earsmith.cli.streams import flush_standard_streams, open_standard_streams
 from earsmith.console import note
 from earsmith.errors import EXIT_BUG, EXIT_USER, JobError, UserError, message_for_user
 from earsmith.launch.hangup import exit_on_hangup
+from earsmith.machine.collector import spare_full_collections
 
 # Each has a tuple `COMMANDS`. `--help` lists them in this order.
 _COMMAND_MODULES = (
@@ -71,6 +72,7 @@ def _build_app(first_argument: str | None) -> typer.Typer:
 
 
 def main() -> None:
+    spare_full_collections()
     open_standard_streams()
     exit_on_hangup()
     try:

@@ -5,9 +5,11 @@ from earsmith.fence import LockLostError
 from earsmith.launch.local import Launcher, RankExit
 from earsmith.launch.pausing import paused_result
 from earsmith.launch.stops import stop_requests
+from earsmith.machine.collector import spare_full_collections
 
 
 def main() -> None:
+    spare_full_collections()
     launcher = Launcher()
     with stop_requests() as stops:
         # PyTorch takes seconds to import, and a signal in that time must already mean a pause.

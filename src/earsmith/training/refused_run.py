@@ -9,6 +9,7 @@ from pathlib import Path
 
 from earsmith.console import note
 from earsmith.errors import UserError
+from earsmith.fence import LockLostError
 from earsmith.files import remove
 from earsmith.lock import LOCK_FILE, LockedError, locked
 from earsmith.runs.folder import Run
@@ -26,6 +27,8 @@ def removed_if_refused(run: Run) -> Iterator[None]:
     made = [folder for folder in (run.path, *run.path.parents) if not folder.exists()]
     try:
         yield
+    except LockLostError:  # The folder is another job's now.
+        raise
     except UserError:
         if is_new and not is_batch and run.state_file.exists():
             is_costly = time.monotonic() - started > KEEP_AFTER_SECONDS

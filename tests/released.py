@@ -1,5 +1,6 @@
 """The released source, and a process in which to call it beside today's."""
 
+import compileall
 import io
 import os
 import pickle
@@ -33,6 +34,7 @@ def released_source(cache):
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             tar.extractall(Path(scratch, "src"), filter="data")
+        compileall.compile_dir(scratch, quiet=2)  # Python may be told to write no bytecode itself.
         try:
             Path(scratch, "src").rename(source)
         except OSError:

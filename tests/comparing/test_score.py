@@ -66,6 +66,7 @@ def test_missing_and_surplus_rows_are_named_and_missing_ones_are_wrong(reference
         ("a/1.wav\tno\na/1.wav\tyes\n", "line 2: a/1.wav has another transcript"),
         ("path\tsentence\ttranscription\na/1.wav\tx\ty\n", "name it with --column"),
         ("a/1.wav\t2.5\tno\n", "line 1 has 3 cells"),
+        ("a/1.wav,yes,0.9\na/2.wav,no,0.8\n", "line 1 has 3 cells"),
         ("c/7.wav\tno\n", "No row .* Its first is c/7.wav, and the split's is a/1.wav"),
         ("path\ttext\n", "holds no transcripts"),
         ("a/1.wav\na/2.wav\n", "holds no transcripts"),
@@ -117,3 +118,27 @@ def test_each_row_finds_its_own_clip_in_any_order(clips, root, random):
         for at, (path, start) in enumerate(zip(paths, starts, strict=True))
     ]
     assert match_rows(random.sample(rows, len(rows)), paths, starts) == (rows, [])
+
+
+def test_the_references_are_not_scored_in_place_of_an_unknown_column(references, tmp_path):
+    rows = [f"{line},no no {n}\n" for n, line in enumerate(REFERENCES.splitlines()[1:])]
+    table = write_files(tmp_path, {"h.csv": "file,text,whisper\n" + "".join(rows)}) / "h.csv"
+    with pytest.raises(UserError, match=r"references themselves.*--column whisper"):
+        earsmith.score(table, references)
+    assert earsmith.score(table, references, column="whisper")["wer"] > 1
+
+
+def test_kaldi_ids_name_segments_in_a_corpus_its_store_or_a_bare_list(tmp_path):
+    corpus = {
+        "call.wav": None,
+        "wav.scp": "call call.wav\n",
+        "segments": "u1 call 0.0 0.4\nu2 call 0.5 0.9\n",
+        "text": "u1 one two\nu2 three\n",
+    }
+    folder = write_files(tmp_path / "test", corpus)
+    files = {"hyp": "u2 three\nu1 one to\n", "alone/ref.txt": corpus["text"]}
+    write_files(tmp_path, files)
+    earsmith.prepare(folder, tmp_path / "store")
+    for data in (folder, tmp_path / "store", tmp_path / "alone/ref.txt"):
+        result = earsmith.score(tmp_path / "hyp", data, split="all")
+        assert (result["word_errors"], result["words"], result["missing"]) == (1, 3, [])

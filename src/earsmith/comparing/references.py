@@ -2,21 +2,26 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import pyarrow as pa
 
-from earsmith.comparing.transcripts import Transcripts
+from earsmith.comparing.transcripts import Transcripts, read_transcripts
 from earsmith.console import note
+from earsmith.corpora import kaldi
+from earsmith.corpora.trees import Folder, is_audio
 from earsmith.corpora.utterance import Task
 from earsmith.errors import UserError
 from earsmith.families.family import default_family
 from earsmith.inference.results import CLIP_COLUMNS, GROUPINGS, index_rows
 from earsmith.remote.places import Place
+from earsmith.runs.folder import Run
 from earsmith.scoring.metric import Metric
 from earsmith.store.datasets import ALL, open_raw_split, open_split
+from earsmith.store.of_run import needed_store
 from earsmith.store.reader import Clips
 from earsmith.store.remote import holds_store
 from earsmith.text.languages import UNKNOWN, base_of
@@ -32,6 +37,8 @@ class References:
     normaliser: Normaliser
     clips: Clips | None = None
     """None if there is no audio."""
+    sources: Sequence[str] = ()
+    """The paths of the corpora."""
 
     @classmethod
     def in_table(cls, table: Transcripts, language: str | None) -> "References | None":
@@ -51,7 +58,7 @@ class References:
 
     def metric(self, hypotheses: Sequence[str]) -> Metric:
         """Both texts go through the data's normaliser."""
-        texts = list(map(self._normalised, hypotheses))
+        texts = list(map(self.normalised, hypotheses))
         if self.task == "classification":
             labels = {label.casefold(): label for label in self.texts}
             exact = set(self.texts)
@@ -60,9 +67,19 @@ class References:
 
     @cached_property
     def texts(self) -> list[str]:
-        return list(map(self._normalised, self.index["raw_text"].to_pylist()))
+        return list(map(self.normalised, self.index["raw_text"].to_pylist()))
 
-    def _normalised(self, text: str) -> str:
+    @cached_property
+    def clips_by_id(self) -> dict[str, tuple[str, float | None]]:
+        """Kaldi's utterance ids, if the corpus is still there. An index does not keep them."""
+        found: dict[str, tuple[str, float | None]] = {}
+        for root in map(Path, self.sources):
+            for lists in ("wav.scp", "*/wav.scp", "data/*/wav.scp"):
+                for file in root.glob(lists):
+                    found |= kaldi.clips_by_id(Folder(root), str(file.parent.absolute()))
+        return found
+
+    def normalised(self, text: str) -> str:
         if self.task == "classification":
             return unicodedata.normalize("NFC", text).strip()
         return self.normaliser(text)
@@ -73,11 +90,23 @@ def open_references(
     data: Place, split: str | None, normaliser: Normaliser, *, needs_audio: bool
 ) -> Iterator[References]:
     """The clips that `evaluate` would score for a model with this normaliser."""
+    if isinstance(data, Path) and Run(data).config_file.exists():
+        data = needed_store(Run(data), "the store or the corpus in its place").place
     if needs_audio or holds_store(data):
         with open_split(data, split, normaliser) as (clips, split):
             yield _of_clips(clips, split, normaliser.language)
         return
-    with open_raw_split(data, split, normaliser) as raw:
+    with ExitStack() as stack:
+        try:
+            raw = stack.enter_context(open_raw_split(data, split, normaliser))
+        except UserError:
+            # A list of ids and texts is no corpus without its audio, but serves as references.
+            if not (isinstance(data, Path) and data.is_file() and split in (None, ALL)):
+                raise
+            if not (listed := _listed_in(data, normaliser.language)):
+                raise
+            yield listed
+            return
         listing = raw.listing
         if listing.table["audio"].null_count < len(listing):
             yield _of_clips(raw.decode(), raw.name, normaliser.language)
@@ -86,11 +115,22 @@ def open_references(
         raise UserError(f"{fault}. Mend that row.")
     note(f"{data} has no audio here, so each of its transcripts is scored.")
     index = listing.with_column("samples", pa.repeat(0, len(listing))).table.select(CLIP_COLUMNS)
-    yield References(index, raw.name, listing.task, listing.normaliser)
+    yield References(index, raw.name, listing.task, listing.normaliser, sources=[str(data)])
+
+
+def _listed_in(path: Path, language: str) -> References | None:
+    with suppress(UserError):
+        table = read_transcripts(path, language)
+        if not any(is_audio(row.name) for row in table.rows):
+            note(f"{path} has no audio here, so each of its transcripts is scored.")
+            rows = [row._replace(reference=row.text) for row in table.rows]
+            return References.in_table(replace(table, rows=rows), language)
+    return None
 
 
 def _of_clips(clips: Clips, split: str, language: str) -> References:
     normaliser = clips.store.normaliser
     if base_of(language) not in (UNKNOWN, base_of(normaliser.language)):
         normaliser = replace(normaliser, language=language)
-    return References(index_rows(clips), split, clips.store.task, normaliser, clips)
+    sources = [source["path"] for source in clips.store.header["sources"]]
+    return References(index_rows(clips), split, clips.store.task, normaliser, clips, sources)

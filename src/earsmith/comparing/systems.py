@@ -22,6 +22,7 @@ from earsmith.runs.model import FACTS, ModelHeader, find_model_folder
 from earsmith.scoring.metric import Metric
 from earsmith.store.datasets import open_split
 from earsmith.store.of_run import clips_digest
+from earsmith.store.remote import holds_store
 from earsmith.text.normalise import Normaliser
 
 System = ModelSource | Transcripts
@@ -47,7 +48,8 @@ def find_system(
     path = Path(name)
     if path.is_dir():
         is_model = find_model_folder(path) or (path / "config.json").exists()
-        is_table = not (is_model or Run(path).state_file.exists()) and any(path.rglob("*.txt"))
+        is_run = Run(path).state_file.exists() or Run(path).config_file.exists()
+        is_table = not (is_model or is_run or holds_store(path))
     else:
         is_table = path.exists() or (path.suffix in _TABLE_SUFFIXES and not is_url(name))
     return (

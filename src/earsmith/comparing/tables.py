@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from earsmith.comparing.matching import match_rows
 from earsmith.comparing.references import References, open_references
-from earsmith.comparing.transcripts import Transcripts
+from earsmith.comparing.transcripts import Row, Transcripts
 from earsmith.console import note, warn
 from earsmith.errors import UserError
 from earsmith.files import write_table
 from earsmith.inference.results import EvaluationResult, clip_names, clip_rows, result_of
 from earsmith.remote.places import Place
+from earsmith.store.blocklist import clip_name
 from earsmith.text.normalise import Normaliser
 
 _NAMED_CLIPS = 10
@@ -46,12 +47,26 @@ def score_table(
 def hypotheses_for(table: Transcripts, references: References) -> TableHypotheses:
     """A clip without a row counts as all wrong: leaving it out would reward skipping hard clips."""
     index, names = references.index, clip_names(references.index)
-    rows, spare = match_rows(table.rows, index["path"].to_pylist(), index["start"].to_pylist())
+    rows, spare = match_rows(
+        _named_by_path(table.rows, references),
+        index["path"].to_pylist(),
+        index["start"].to_pylist(),
+    )
     if not any(rows):
         raise UserError(
             f"No row of {table.path} names a clip of the split {references.split}. Its first is "
-            f"{table.rows[0].name[:200]}, and the split's is {names[0]}. Check the data, or "
-            "choose another --split."
+            f"{table.rows[0].name[:200]}, and the split's is {names[0]}. Name clips as the "
+            "split does, or choose another --split."
+        )
+    is_perfect = all(
+        references.normalised(row.text) == reference
+        for row, reference in zip(rows, references.texts, strict=True)
+        if row
+    )
+    if is_perfect and table.other_texts:
+        raise UserError(
+            f"The column {table.text_title} of {table.path} holds the references themselves. Name "
+            f"the system's column, as with --column {table.other_texts[0]}."
         )
     missing = [name for name, row in zip(names, rows, strict=True) if row is None]
     surplus = [row.name for row in spare]
@@ -68,6 +83,16 @@ def hypotheses_for(table: Transcripts, references: References) -> TableHypothese
             f"{references.split}, and are left out:{_listed(surplus)}"
         )
     return TableHypotheses([row.text if row else "" for row in rows], missing, surplus)
+
+
+def _named_by_path(rows: Sequence[Row], references: References) -> list[Row]:
+    """Rows with a Kaldi id come in the corpus's order, by which two channels are told apart."""
+    clips = references.clips_by_id
+    order = {key: at for at, key in enumerate(clips)}
+    return [
+        row._replace(name=clip_name(*clips[row.name])) if row.name in clips else row
+        for row in sorted(rows, key=lambda row: order.get(row.name, -1))
+    ]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from earsmith.corpora.columns import find_columns, title_key
 from earsmith.corpora.delimited import SEPARATORS, CellSplitter
-from earsmith.corpora.json_tables import is_json, json_table
+from earsmith.corpora.json_tables import is_json, json_table, parsed_json
 from earsmith.corpora.segments import parse_seconds
 from earsmith.corpora.table import Table
 from earsmith.corpora.tables import HEADER_SEARCH_LINES, delimited_table, titles_in
@@ -43,6 +43,8 @@ class Transcripts:
     rows: list[Row]
     titles: tuple[str, ...] = ()
     text_title: str | None = None
+    other_texts: tuple[str, ...] = ()
+    """The titles of unknown columns that may hold the transcripts instead."""
 
 
 def read_transcripts(path: Path, language: str | None, column: str | None = None) -> Transcripts:
@@ -52,7 +54,8 @@ def read_transcripts(path: Path, language: str | None, column: str | None = None
     tree, name = Folder(path, language), os.path.abspath(path)  # noqa: PTH100
     if table := None if path.is_dir() else _titled_table(tree, name, column):
         rows = list(_table_rows(table))
-        transcripts = Transcripts(path, rows, table.titles, table.title_of("hypothesis"))
+        others = () if column or "reference" in table.columns else _other_texts(table)
+        transcripts = Transcripts(path, rows, table.titles, table.title_of("hypothesis"), others)
     elif column:
         raise UserError(f"{path} has no column of paths and one titled {column}. Check --column.")
     else:
@@ -125,6 +128,21 @@ def _roles(titles: Sequence[str], column: str | None, place: str) -> dict[str, i
     return roles | {role: at for role, at in optional.items() if at is not None}
 
 
+def _other_texts(table: Table) -> tuple[str, ...]:
+    unknown = {title: at for at, title in enumerate(table.titles) if not _is_known_title(title)}
+    unknown.pop(table.title_of("hypothesis"), None)
+    return tuple(
+        title
+        for rows in islice(table.read(unknown), 1)
+        for title, cells in rows.cells.items()
+        if len(set(cells)) > 1 and 2 * sum(map(_may_be_words, cells)) > len(cells)
+    )
+
+
+def _may_be_words(cell: str) -> bool:
+    return " " in cell or cell.isalpha() or not cell.isascii()
+
+
 def _table_rows(table: Table) -> Iterator[Row]:
     for numbers, cells, faults in table:
         for at, number in enumerate(numbers):
@@ -154,12 +172,14 @@ def _untitled_rows(tree: Folder, name: str) -> Iterator[Row]:
     lines = [line for _, line in _first_lines(tree, name)]
     separator = next((one for one in SEPARATORS if _follows_names(one, lines)), " ")
     split = CellSplitter(separator, 2)
+    # Sentences differ in their commas, so the same count in each line means further columns.
+    has_columns = separator in "\t|" or len({len(split(line)) for line in lines}) == 1 < len(lines)
     for number, line in read_lines(tree, name):
         place = f"{tree.describe(name)}, line {number}"
         if not line.strip(f" {separator}"):
             continue
         cells = line.split(maxsplit=1) if separator == " " else split(line.rstrip(separator))
-        if len(cells) > 2 and separator in "\t|":
+        if len(cells) > 2 and has_columns:
             raise UserError(
                 f"{place} has {len(cells)} cells, so it is not clear which is the transcript. "
                 "Add a first line with titles, among them `path` and `hypothesis`."
@@ -180,8 +200,12 @@ def _first_lines(tree: Folder, name: str) -> list[tuple[int, str]]:
 
 
 def _folder_rows(tree: Folder, name: str) -> Iterator[Row]:
-    for file in sorted(Path(name).rglob("[!.]*.txt")):
-        text = " ".join(line for _, line in read_lines(tree, str(file)))
-        yield Row(
-            file.relative_to(name).as_posix().removesuffix(".txt"), text, tree.describe(str(file))
-        )
+    """A file of JSON has its transcript under `text`, as `transcribe` writes it."""
+    for file in sorted(Path(name).rglob("[!.]*.txt")) or sorted(Path(name).rglob("[!.]*.json")):
+        text, place = " ".join(line for _, line in read_lines(tree, str(file))), str(file)
+        if file.suffix == ".json":
+            record = parsed_json(text)
+            if not (isinstance(record, dict) and isinstance(record.get("text"), str)):
+                raise UserError(f"{tree.describe(place)} has no `text`. Move it out of the folder.")
+            text = record["text"]
+        yield Row(file.relative_to(name).with_suffix("").as_posix(), text, tree.describe(place))

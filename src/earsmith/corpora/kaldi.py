@@ -33,6 +33,13 @@ def read(tree: FileTree, folder: str) -> Corpus | None:
     return Corpus("Kaldi", Rereadable(lambda: _utterances(tree, folder, unused)), unused=unused)
 
 
+def clips_by_id(tree: FileTree, folder: str) -> dict[str, tuple[str, float | None]]:
+    """Each utterance's path and start, by which a store knows it."""
+    ids = _read_mapping(tree, posixpath.join(folder, "text"))
+    clips = ((one.path, one.start) for one in _utterances(tree, folder, []))
+    return dict(zip(ids, clips, strict=True))
+
+
 def _utterances(tree: FileTree, folder: str, unused: list[str]) -> Iterator[Utterance]:
     def mapping(name: str) -> dict[str, str]:
         return _read_mapping(tree, posixpath.join(folder, name))

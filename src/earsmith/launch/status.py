@@ -10,6 +10,7 @@ from earsmith.lock import live_holder
 from earsmith.runs.chain import MAX_TRIES, JobChain
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics_faults import warn_of_damaged_metrics
+from earsmith.runs.model import HEADER, ModelHeader
 
 ACTIVE_STATES = ("pending", "running")
 DIED_REASON = (
@@ -66,6 +67,10 @@ def read_status(path: str | Path) -> RunStatus:
     if remote_log is None:
         state = _state_from_folder(run, jobs, was_submitted=scheduler is not None)
         progress = progress_in_metrics(run.metrics_file)
+        if run.state_if_sound().get("state") == "finished" and (run.model / HEADER).exists():
+            # The last evaluation may be of weights that were not kept.
+            figures = ModelHeader.read(run.model).dev_figures
+            progress |= {key: figures[key] for key in figures.keys() & progress.keys()}
     else:
         state, progress = _state_from_pods(run.chain, jobs), progress_in_log(list(remote_log))
     status = RunStatus(

@@ -3,9 +3,11 @@
 import ctypes
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from earsmith.errors import UserError
@@ -15,6 +17,9 @@ from earsmith.release.scratch import link_or_copy, scratch_for
 from earsmith.runs.model import CARD, EXPORTED_LM, FACTS, HEADER, INCOMING, ModelHeader
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_LEFT_BY_EDITORS = re.compile(
+    r"\.DS_Store|README\.md~|\.README\.md\.sw.|\.ipynb_checkpoints/README.*"
+)
 
 
 def check_destination(folder: Path) -> None:
@@ -27,9 +32,13 @@ def check_destination(folder: Path) -> None:
     if known or (folder / CARD).is_file():  # A damaged card.json must not prevent its repair.
         with suppress(UserError):
             known |= {HEADER, CARD, FACTS, *ModelHeader.read(folder).checksums}
-    present = set(_files_in(folder))
-    if folder.is_file() or present - known - {f"{EXPORTED_LM}.earsmith"}:
-        raise UserError(f"{folder} holds other files. Name a new or empty folder.")
+    others = set(_files_in(folder)) - known - {f"{EXPORTED_LM}.earsmith"}
+    if other := min(filterfalse(_LEFT_BY_EDITORS.fullmatch, others), default=None):
+        raise UserError(
+            f"{folder} holds other files, such as {other}. Move them, or name another folder."
+        )
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Name a new or empty folder.")
 
 
 @contextmanager

@@ -42,6 +42,8 @@ class RunFacts(TypedDict, total=False):
     """Of the model. A job decides by it whether to shard."""
     store: str
     """The fingerprint of the store that the run trains on."""
+    store_sound: list[str]
+    """Its `sound_checksums`. The fingerprint knows only the sizes of the corpus's files."""
     store_places: list[str]
     owns_store: bool
     """Whether `train` prepared the store itself, in `data/`."""

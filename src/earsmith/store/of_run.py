@@ -1,6 +1,7 @@
 """Finding a run's store, and the record of the corpus that a run keeps if its store is lost."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import PurePath
 from typing import TypedDict
 
@@ -10,6 +11,7 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
 from earsmith.remote.places import Place
+from earsmith.runs.clips import read_clips
 from earsmith.runs.folder import Run
 from earsmith.store.header import DamagedStoreError
 from earsmith.store.reader import Clips, Store
@@ -59,7 +61,7 @@ def store_of_run(run: Run, *other_places: Place) -> Store | None:
     recorded = [run.path / name for name in state.get("store_places", [])]
     for place in (run.data, *recorded, *other_places):
         try:
-            if (store := store_at(place)).fingerprint == state.get("store"):
+            if is_store_of(run, store := store_at(place)):
                 return store
         except DamagedStoreError as error:
             damage = damage or error
@@ -68,6 +70,20 @@ def store_of_run(run: Run, *other_places: Place) -> Store | None:
     if damage:
         raise damage
     return None
+
+
+def is_store_of(run: Run, store: Store) -> bool:
+    """Whether it holds the rows and the sound that the run began with."""
+    state = run.state()
+    if store.fingerprint != state.get("store"):
+        return False
+    if "store_sound" in state:
+        return not set(state["store_sound"]).isdisjoint(store.sound_checksums)
+    # An earlier release's run knows only which rows it needs.
+    with suppress(UserError):
+        rows = read_clips(run)
+        return all(rows[split].max(initial=0) < len(store.all) for split in ("train", "dev"))
+    return True
 
 
 def needed_store(run: Run, argument: str) -> Store:

@@ -100,6 +100,12 @@ class Store:
     def column(self, name: str) -> pa.ChunkedArray:
         return self.index.column(name)
 
+    @property
+    def sound_checksums(self) -> list[str]:
+        """Of all clips' decoded sound and of their bytes. Another decoder may change either one."""
+        names = ("digest", "checksum") if self.checksums else ("digest",)
+        return [f"{bytes_checksum(self.column(one).to_numpy().tobytes()):016x}" for one in names]
+
     @cached_property
     def all(self) -> "Clips":
         return Clips(self, np.arange(len(self.column("samples"))))

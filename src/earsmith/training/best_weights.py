@@ -43,6 +43,8 @@ def drop_lost_best(run: Run, progress: Progress, weights: WeightFiles) -> list[i
         else:
             progress.best.remove(score)
             outcome = "The run falls back to the next whole weights."
+        if step not in whole:
+            on_first(partial(remove, path))
         on_first(partial(warn, f"{path} is damaged ({cause}). {outcome}"))
     return whole
 
@@ -114,6 +116,7 @@ def _link_next_best(run: Run, fault: str) -> int:
             if not _fault_of(source := step_file(run.best, step)):
                 link_model(run, source, replace(header, steps=[step], dev_figures=figures[step]))
                 return step
+            remove(source)
     raise UserError(
         f"{fault} It cannot be made again, since {run.checkpoints} holds no whole checkpoint. "
         "Restore either from a copy, or start a new run with another -o."

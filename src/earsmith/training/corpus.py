@@ -17,6 +17,7 @@ from earsmith.settings.data import DataSettings
 from earsmith.store.building import build_store, change_since, sample_store
 from earsmith.store.header import DamagedStoreError
 from earsmith.store.identity import OtherStoreError
+from earsmith.store.of_run import is_store_of
 from earsmith.store.reader import HEADER, Store, is_store
 from earsmith.store.remote import RemoteStore, holds_store, whole_copy
 from earsmith.store.summary import remarks
@@ -72,7 +73,7 @@ def reopen_store(job: Job, settings: DataSettings) -> Store:
         with suppress(OtherStoreError):
             settings = settings.model_copy(update={"exclude": exclude})
             store, _ = open_store(job, settings, state["store"])
-    if store is None or store.fingerprint != state["store"]:
+    if store is None or not is_store_of(run, store):
         raise UserError(
             f"{run.path} holds a different run, on other data than {corpus}. Name the data that "
             f"it began with; or give -o a new folder, with --init {run.path} to start from "
@@ -96,10 +97,10 @@ def _check_is_unchanged(job: Job, store: Store, corpus: Path) -> None:
         return
     if change and store.normaliser.version < NORMALISER_VERSION:
         # The earlier release may only have read the same corpus in another way.
-        warn(f"The run continues on {store.path}, which seems to hold {change}.")
+        warn(f"The run continues on {store.path}, which seems to be of {change}.")
     elif change:
         raise UserError(
-            f"{corpus} has changed since {job.run.path} began, whose store holds {change}. To "
+            f"{corpus} has changed since {job.run.path} began, and it has a store of {change}. To "
             f"continue on the clips as they were, name {store.path} as the data. To train on them "
             f"as they are, give -o a new folder, with --init {job.run.path} to start from this "
             "run's best weights."

@@ -108,6 +108,7 @@ def write_new_run(
         family=recipe.family.name,
         parameters=model.parameter_count,
         store=store.fingerprint,
+        store_sound=store.sound_checksums,
         owns_store=owns_store,
         blocklist=blocklist_digest(data_settings.model_copy(update={"language": language})),
     )

@@ -37,6 +37,7 @@ from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Tokenizer
 from earsmith.training.best_weights import settings_to_restore_model
 from earsmith.training.changes import continued_settings, is_finished
+from earsmith.training.checkpoint_files import newest_sound
 from earsmith.training.corpus import open_store, reopen_store
 from earsmith.training.hardware import Hardware
 from earsmith.training.job import Job
@@ -154,6 +155,8 @@ def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
                 note(FINISHED_ALREADY.format(run.path))
                 return "finished"
             settings = restoring
+        if run.state()["state"] == "finished" and run.state()["step"]:
+            newest_sound(run, is_needed=True)  # A refusal must leave the run finished.
         job.begin()
         write_settings(run, settings)
     else:

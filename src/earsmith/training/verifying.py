@@ -76,11 +76,12 @@ def _verify_weights(run: Run, found: Verification, *, step: int | None, needs_ba
         fix = "Restore it from a copy, or delete it: training goes on from the newest sound one."
         newest = _verify_tensors(path, found, fix) or newest
     for path in sorted(run.best.glob("step-*.safetensors")):
-        _verify_tensors(path, found, "Restore it from a copy: the best weights are averaged.")
+        _verify_tensors(path, found, "Restore it from a copy, or delete it: the next best serve.")
     if run.base_file.exists():
         _verify_tensors(run.base_file, found, f"Restore it from a copy, or {run.start_anew}.")
     needed = [run.base_file] if needs_base and checkpoints else []
-    if newest and run.best.exists():  # The whole of `best/` may be deleted.
+    # The whole of `best/` may be deleted, and a finished run needs none of it.
+    if newest and run.best.exists() and run.state_if_sound().get("state") != "finished":
         needed += [
             run.best / f"step-{one['step']:09d}.safetensors" for one in newest["progress"]["best"]
         ]

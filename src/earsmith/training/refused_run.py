@@ -14,7 +14,7 @@ from earsmith.files import remove
 from earsmith.lock import LOCK_FILE, LockedError, locked
 from earsmith.runs.folder import Run
 
-# A corpus that may have taken this long to fetch and prepare is worth keeping.
+# A corpus that may have taken this long to prepare is worth keeping. So is any download.
 KEEP_AFTER_SECONDS = 120
 _BATCH_VARIABLES = ("SLURM_JOB", "SLURM_GPUS", "PBS_JOBID")
 
@@ -34,7 +34,7 @@ def removed_if_refused(run: Run) -> Iterator[None]:
             is_costly = time.monotonic() - started > KEEP_AFTER_SECONDS
             # Another job may have taken the folder meanwhile.
             with suppress(OSError, LockedError, UserError):
-                _remove(run, made, [run.data, run.downloads] if is_costly else [])
+                _remove(run, made, [run.downloads, *[run.data] * is_costly])
         raise
 
 

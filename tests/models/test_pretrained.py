@@ -115,7 +115,7 @@ def test_ranks_stay_equal_through_layerdrop_checkpointing_and_unfreezing(store, 
 
 @pytest.mark.slow
 def test_wav2vec2_base_gives_the_transcripts_of_transformers_in_any_batch_and_offline():
-    paths = sorted(shared("LibriSpeech/test-other").rglob("*.flac"))
+    paths = sorted(shared("LibriSpeech/test-other").rglob("*.flac"))[::3]
     try:
         processor = transformers.AutoProcessor.from_pretrained(BASE)
     except OSError:

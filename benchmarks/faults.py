@@ -187,7 +187,7 @@ def main():
         corpus = few_clips(start / "data", root / "few")
         recordings = sorted(corpus.glob("test/*.flac"))
         space = Workspace(root, corpus, start, recordings)
-        wrong = damage_trials(space, given.damages, given.seed)
+        wrong = damage_trials(space, given.damages, given.seed) if given.damages else 0
         if given.kills:
             wrong += kill_trials(space, corpus, start, recordings, given.kills, given.seed)
     sys.exit(bool(wrong))

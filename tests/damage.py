@@ -96,7 +96,7 @@ class Workspace:
                 folder.name: {name: partial(read, folder) for name, read in reads.items()}
                 for folder, reads in (
                     (paused, {"evaluate": self.evaluate, "train": self.train}),
-                    (run, of_run | {"report": self.report}),
+                    (run, of_run | {"report": self.report, "status": earsmith.status}),
                     (export, of_model),
                     (published, of_model),
                 )

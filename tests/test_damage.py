@@ -68,6 +68,12 @@ def test_a_mended_run_passes_and_its_status_has_its_models_figures(own_run, stor
     assert earsmith.status(own_run)["dev_cer"] == result["dev_cer"]
 
 
+def test_a_finished_run_without_its_models_header_gets_no_report(own_run):
+    (own_run / "model/model.json").unlink()
+    with pytest.raises(earsmith.UserError, match=r"model\.json"):
+        earsmith.report(own_run)
+
+
 def test_a_refused_extension_leaves_a_run_finished(own_run, store):
     shutil.rmtree(own_run / "checkpoints")
     before = contents_of(own_run)

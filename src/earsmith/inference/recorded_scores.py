@@ -9,8 +9,7 @@ from earsmith.families.decoding_options import LanguageModelRecord
 from earsmith.families.recogniser import Recogniser
 from earsmith.inference.results import SplitScore
 from earsmith.runs.folder import Run
-from earsmith.runs.model import HEADER, ModelHeader
-from earsmith.runs.model_files import present_header
+from earsmith.runs.model import ModelHeader
 from earsmith.runs.result_cache import SCORES, ResultCache
 from earsmith.scoring.metric import rates_in
 from earsmith.store.of_run import clips_digest
@@ -19,10 +18,6 @@ from earsmith.store.run_records import read_corpus_record
 from earsmith.text.languages import base_of
 
 _SPLITS = ("dev", "test")
-
-
-def header_of_run(run: Run) -> ModelHeader | None:
-    return present_header(run.model) if (run.model / HEADER).exists() else None
 
 
 def recorded_scores(run: Run, header: ModelHeader) -> list[SplitScore]:

@@ -10,7 +10,7 @@ from earsmith.lock import live_holder
 from earsmith.runs.chain import MAX_TRIES, JobChain
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics_faults import warn_of_damaged_metrics
-from earsmith.runs.model import HEADER, ModelHeader
+from earsmith.runs.model_files import header_of_run
 
 ACTIVE_STATES = ("pending", "running")
 DIED_REASON = (
@@ -67,9 +67,9 @@ def read_status(path: str | Path) -> RunStatus:
     if remote_log is None:
         state = _state_from_folder(run, jobs, was_submitted=scheduler is not None)
         progress = progress_in_metrics(run.metrics_file)
-        if run.state_if_sound().get("state") == "finished" and (run.model / HEADER).exists():
+        if state.state == "finished" and (header := header_of_run(run)):
             # The last evaluation may be of weights that were not kept.
-            figures = ModelHeader.read(run.model).dev_figures
+            figures = header.dev_figures
             progress |= {key: figures[key] for key in figures.keys() & progress.keys()}
     else:
         state, progress = _state_from_pods(run.chain, jobs), progress_in_log(list(remote_log))

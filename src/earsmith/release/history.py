@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from earsmith.console import warn
 from earsmith.families.family import Family, recorded_family
-from earsmith.inference.recorded_scores import header_of_run, recorded_scores
+from earsmith.inference.recorded_scores import recorded_scores
 from earsmith.inference.results import SplitScore
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import JobHardware, Run, RunState
 from earsmith.runs.metrics import MetricsLine, read_metrics
 from earsmith.runs.metrics_faults import check_metrics
 from earsmith.runs.model import ModelHeader
+from earsmith.runs.model_files import header_of_run
 from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip, ResultCache
 from earsmith.scoring.metric import rates_in
 from earsmith.scoring.rates import written_without_spaces

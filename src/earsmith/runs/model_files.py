@@ -10,6 +10,7 @@ from typing import TypeVar
 from earsmith.checksums import file_checksum
 from earsmith.errors import UserError
 from earsmith.files import JsonObject, read_versioned, remove
+from earsmith.runs.folder import Run
 from earsmith.runs.model import (
     CARD,
     CARD_VERSION,
@@ -63,6 +64,13 @@ def is_whole(folder: Path) -> bool:
 def present_header(folder: Path) -> ModelHeader:
     """Unchecked, but with its `digest` even if it predates checksums."""
     return at_one_moment(folder, lambda: _with_own_checksums(ModelHeader.read(folder), folder))
+
+
+def header_of_run(run: Run) -> ModelHeader | None:
+    """None if it has no model. A finished run's weights without their header are refused."""
+    is_finished = run.state_if_sound().get("state") == "finished"
+    has_model = (run.model / HEADER).exists() or (is_finished and (run.model / WEIGHTS).exists())
+    return present_header(run.model) if has_model else None
 
 
 def replace_model(folder: Path, weights: Path, header: ModelHeader) -> None:

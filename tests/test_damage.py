@@ -74,6 +74,12 @@ def test_a_finished_run_without_its_models_header_gets_no_report(own_run):
         earsmith.report(own_run)
 
 
+def test_status_does_not_pass_off_an_earlier_step_as_the_last(own_run):
+    (path := own_run / "metrics.jsonl").write_bytes(path.read_bytes()[:5_000])
+    with pytest.raises(earsmith.UserError, match=r"is finished.*metrics\.jsonl is damaged"):
+        earsmith.status(own_run)
+
+
 def test_a_refused_extension_leaves_a_run_finished(own_run, store):
     shutil.rmtree(own_run / "checkpoints")
     before = contents_of(own_run)

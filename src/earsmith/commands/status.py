@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from earsmith.launch.status import RunStatus, read_status, with_warnings
+from earsmith.launch.status import RunStatus, check_figures, read_status, with_warnings
 from earsmith.remote.places import run_path
 
 
@@ -14,4 +14,6 @@ def status(run: str | Path) -> RunStatus:
     is pending or running.
     """
     path = run_path(run)
-    return with_warnings(path, read_status(path))
+    found = read_status(path)
+    check_figures(path, found)
+    return with_warnings(path, found)

@@ -9,7 +9,7 @@ from earsmith.launch.scheduler import JobState, Scheduler, scheduler_named
 from earsmith.lock import live_holder
 from earsmith.runs.chain import MAX_TRIES, JobChain
 from earsmith.runs.folder import Run
-from earsmith.runs.metrics_faults import warn_of_damaged_metrics
+from earsmith.runs.metrics_faults import check_metrics, lacks_end, warn_of_damaged_metrics
 from earsmith.runs.model_files import header_of_run
 
 ACTIVE_STATES = ("pending", "running")
@@ -82,6 +82,18 @@ def read_status(path: str | Path) -> RunStatus:
         jobs=[JobStatus(id=job.id, state=job.state, reason=job.reason) for job in jobs],
     )
     return cast(RunStatus, {**status, **progress})
+
+
+def check_figures(path: Path, status: RunStatus) -> None:
+    """Refuse a stopped run whose last figures are damaged, so that earlier ones stand in."""
+    if status["state"] not in ("paused", "finished"):
+        return
+    state = (run := Run(path)).state_if_sound()
+    if lacks_end(run, state) or status.get("step", 0) < state.get("step", 0):
+        try:
+            check_metrics(run, only_tail=True)
+        except UserError as error:
+            raise UserError(f"{path} is {status['state']}. {error}") from error
 
 
 def with_warnings(path: Path, status: RunStatus) -> RunStatus:

@@ -281,6 +281,7 @@ def test_a_damaged_checkpoint_is_not_published(finished, tmp_path):
 
 
 def test_verifying_names_every_fault_and_changes_nothing(finished):
+    finished.record("paused", "SIGTERM")  # A finished run needs none of its best weights.
     flipped, lost, *_ = saved_steps(finished.best)
     flip(flipped)
     lost.unlink()

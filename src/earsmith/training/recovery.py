@@ -120,6 +120,7 @@ def _facts_from_files(job: Job, settings: Settings) -> RunFacts:
     store = _recognised_store(job, settings)
     facts: RunFacts = {
         "store": store.fingerprint,
+        "store_sound": store.sound_checksums,
         "owns_store": store.path.resolve() == run.data.resolve(),
         "asked_patience": length.patience != (OPEN_PATIENCE if length.epochs else 0),
     }

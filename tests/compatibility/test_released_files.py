@@ -212,7 +212,11 @@ def test_a_finished_run_is_finished_still(released_work, today, copy_of):
 @pytest.mark.parametrize("run", ["recogniser", "classifier", "paused", "failed"])
 def test_a_run_in_any_state_has_the_same_status(released_work, release, today, run):
     run = released_work.folder / run
-    assert differences(release.status(run), today.status(run)) == []
+    expected = release.status(run)
+    if expected["state"] == "finished":  # The release showed a mean of weights that was not kept.
+        of_model = json.loads((run / "model/model.json").read_text())["training"]
+        expected |= {key: of_model[key] for key in of_model.keys() & expected.keys()}
+    assert differences(expected, today.status(run)) == []
 
 
 @pytest.mark.parametrize("source", ["recogniser", "recogniser-onnx", "classifier-onnx"])

@@ -8,6 +8,7 @@ such an ending has a termination message, by which `status` tells it from a rest
 This runs before the packages are installed, so it may import only the standard library.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -25,7 +26,13 @@ from earsmith.launch.dependencies import (
     name_of,
     python_over_image,
 )
-from earsmith.launch.progress import RECORD_PREFIX, Figures, progress_in_metrics, progress_record
+from earsmith.launch.progress import (
+    RECORD_PREFIX,
+    Figures,
+    progress_in_metrics,
+    progress_record,
+    with_model_figures,
+)
 from earsmith.launch.stops import StopRequests, stop_requests
 from earsmith.runs.chain import ChainEnding, JobChain
 from earsmith.runs.folder import Run
@@ -99,7 +106,7 @@ class Container:
             return _announce(ending)
         status = self._install_and_train(arguments)
         last_error = self._log.last_error()
-        self._report_progress()
+        self._report_progress(is_finished=status == 0)
         if ending := self._ending():
             if ending["state"] == "failed" and ending["reason"] != last_error:
                 self._log.write(_ERROR_PREFIX + ending["reason"])
@@ -158,9 +165,17 @@ class Container:
         copier.join(LINGER_SECONDS)  # A rank that is stuck in a driver never closes the pipe.
         return process.returncode
 
-    def _report_progress(self) -> None:
+    def _report_progress(self, *, is_finished: bool = False) -> None:
+        if not self._metrics:
+            return
         with suppress(OSError):
-            if self._metrics and (latest := progress_in_metrics(self._metrics)) != self._progress:
+            latest = progress_in_metrics(self._metrics)
+            if is_finished:
+                # `ModelHeader` needs a package, and the job has only just checked this file.
+                with suppress(OSError, ValueError, KeyError):
+                    header = json.loads((self._metrics.parent / "model/model.json").read_bytes())
+                    latest = with_model_figures(latest, header["training"])
+            if latest != self._progress:
                 self._progress = latest
                 self._log.write(progress_record(latest))
 

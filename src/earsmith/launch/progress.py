@@ -26,6 +26,11 @@ def progress_in_metrics(path: Path) -> Figures:
     return _shown_in_status(latest)
 
 
+def with_model_figures(progress: Figures, of_model: Figures) -> Figures:
+    """For a finished run, whose last evaluation may be of weights that were not kept."""
+    return progress | {key: of_model[key] for key in of_model.keys() & progress.keys()}
+
+
 def progress_record(progress: Figures) -> str:
     return RECORD_PREFIX + json.dumps(progress)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict, cast
 
 from earsmith.errors import EXIT_BUG, EXIT_PAUSED, UserError
-from earsmith.launch.progress import progress_in_log, progress_in_metrics
+from earsmith.launch.progress import progress_in_log, progress_in_metrics, with_model_figures
 from earsmith.launch.scheduler import JobState, Scheduler, scheduler_named
 from earsmith.lock import live_holder
 from earsmith.runs.chain import MAX_TRIES, JobChain
@@ -68,9 +68,7 @@ def read_status(path: str | Path) -> RunStatus:
         state = _state_from_folder(run, jobs, was_submitted=scheduler is not None)
         progress = progress_in_metrics(run.metrics_file)
         if state.state == "finished" and (header := header_of_run(run)):
-            # The last evaluation may be of weights that were not kept.
-            figures = header.dev_figures
-            progress |= {key: figures[key] for key in figures.keys() & progress.keys()}
+            progress = with_model_figures(progress, header.dev_figures)
     else:
         state, progress = _state_from_pods(run.chain, jobs), progress_in_log(list(remote_log))
     status = RunStatus(

@@ -1,6 +1,5 @@
 """The clips that systems are scored on. For a table of transcripts, their text is enough."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from earsmith.remote.places import Place
 from earsmith.runs.folder import Run
 from earsmith.scoring.metric import Metric
 from earsmith.store.datasets import ALL, open_raw_split, open_split
+from earsmith.store.list_clips import clean_label
 from earsmith.store.of_run import needed_store
 from earsmith.store.reader import Clips
 from earsmith.store.remote import holds_store
@@ -80,9 +80,7 @@ class References:
         return found
 
     def normalised(self, text: str) -> str:
-        if self.task == "classification":
-            return unicodedata.normalize("NFC", text).strip()
-        return self.normaliser(text)
+        return clean_label(text) if self.task == "classification" else self.normaliser(text)
 
 
 @contextmanager

@@ -58,12 +58,12 @@ def hypotheses_for(table: Transcripts, references: References) -> TableHypothese
             f"{table.rows[0].name[:200]}, and the split's is {names[0]}. Name clips as the "
             "split does, or choose another --split."
         )
-    is_perfect = all(
+    is_as_said = (
         references.normalised(row.text) == reference
         for row, reference in zip(rows, references.texts, strict=True)
         if row
     )
-    if is_perfect and table.other_texts:
+    if table.other_texts and all(is_as_said):
         raise UserError(
             f"The column {table.text_title} of {table.path} holds the references themselves. Name "
             f"the system's column, as with --column {table.other_texts[0]}."

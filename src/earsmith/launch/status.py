@@ -83,7 +83,7 @@ def read_status(path: str | Path) -> RunStatus:
 
 
 def check_figures(path: Path, status: RunStatus) -> None:
-    """Refuse a stopped run whose last figures are damaged, so that earlier ones stand in."""
+    """Refuse a stopped run whose last figures are damaged, since earlier ones would stand in."""
     if status["state"] not in ("paused", "finished"):
         return
     state = (run := Run(path)).state_if_sound()

@@ -11,9 +11,9 @@ from itertools import filterfalse
 from pathlib import Path
 
 from earsmith.errors import UserError
-from earsmith.files import PARTIAL_SUFFIX
+from earsmith.files import PARTIAL_SUFFIX, link_or_copy
 from earsmith.release.card import files_listed
-from earsmith.release.scratch import link_or_copy, scratch_for
+from earsmith.release.scratch import scratch_for
 from earsmith.runs.model import CARD, EXPORTED_LM, FACTS, HEADER, INCOMING, ModelHeader
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -69,14 +69,6 @@ def scratch_for(place: Path) -> Iterator[Path]:
         yield scratch
 
 
-def link_or_copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source.resolve(), target)
-    except OSError:
-        shutil.copyfile(source, target)
-
-
 def _empty(scratch: Path) -> None:
     for path in scratch.iterdir():
         if path.name != LOCK_FILE:

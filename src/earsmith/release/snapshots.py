@@ -6,9 +6,9 @@ from pathlib import Path
 
 from earsmith.checksums import Verification
 from earsmith.errors import UserError
+from earsmith.files import link_or_copy
 from earsmith.release.card import CardFacts, read_facts
 from earsmith.release.card_edits import OldCard
-from earsmith.release.scratch import link_or_copy
 from earsmith.release.verifying import verify_model
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run

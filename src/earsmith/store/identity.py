@@ -1,16 +1,16 @@
 """Telling whether the store in a folder, finished or not, is the one that a command would make."""
 
-import json
 import os
 from contextlib import suppress
 from pathlib import Path
 
-from earsmith.checksums import checked_record, with_checksum
+from earsmith.checksums import with_checksum
 from earsmith.corpora.sources import Source
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX, JsonObject, remove, write_json
 from earsmith.lock import LOCK_FILE
 from earsmith.remote.places import full_name
+from earsmith.runs.records import read_record
 from earsmith.settings.data import DataSettings
 from earsmith.store.corpus_changes import find_change
 from earsmith.store.header import SourceRecord, damaged
@@ -38,7 +38,7 @@ def version_begun_in(folder: Path) -> int | None:
 
 def _pending_in(folder: Path) -> JsonObject:
     with suppress(OSError, ValueError, TypeError):
-        return checked_record(dict(json.loads((folder / PENDING).read_bytes())))
+        return read_record(folder / PENDING)
     return {}
 
 

@@ -71,7 +71,7 @@ def listing_of(
 
 def with_texts(listing: Listing) -> Listing:
     """Normalise the raw texts, and decide anew which rows are incomplete."""
-    normalise = listing.normaliser if listing.task == "transcription" else _clean_label
+    normalise = listing.normaliser if listing.task == "transcription" else clean_label
     nulls = pa.nulls(len(listing), pa.large_string())
     listing = listing.with_column("reason", nulls).with_column("detail", nulls)
     listing = listing.with_column("text", string_column(map(normalise, listing.values("raw_text"))))
@@ -88,7 +88,7 @@ def with_texts(listing: Listing) -> Listing:
     )
 
 
-def _clean_label(label: str) -> str:
+def clean_label(label: str) -> str:
     return unicodedata.normalize("NFC", label).strip()
 
 

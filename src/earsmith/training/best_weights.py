@@ -1,7 +1,5 @@
 """Falling back to the next whole weights, when some of `best/` or the run's model are damaged."""
 
-import os
-import shutil
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,7 +7,7 @@ from pathlib import Path
 
 from earsmith.console import warn
 from earsmith.errors import UserError
-from earsmith.files import PARTIAL_SUFFIX, remove, replacing
+from earsmith.files import PARTIAL_SUFFIX, link_or_copy, remove, replacing
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics import read_metrics
@@ -74,10 +72,7 @@ def link_model(run: Run, source: Path, header: ModelHeader) -> None:
     """Make a file of `best/` the model's weights."""
     run.model.mkdir(exist_ok=True)
     with replacing(upcoming_weights(run)) as link:
-        try:
-            os.link(source, link)
-        except OSError:
-            shutil.copyfile(source, link)
+        link_or_copy(source, link)
     replace_model(run.model, upcoming_weights(run), header)
 
 

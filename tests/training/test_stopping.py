@@ -3,6 +3,7 @@ import os
 import resource
 import signal
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from support import (
 import earsmith
 
 QUIET = {"batch.seconds": 8, "execution.tensorboard": False, "execution.threads": 1}
+LOOPBACK_IN_PROC = "0100007F"
 
 
 @pytest.fixture
@@ -49,6 +51,20 @@ def ending(process, status):
 
 def pid_of(path):
     return int(path.read_text())
+
+
+def tcp_addresses_of(pid):
+    """The local address of each of the process's sockets, as /proc writes it."""
+    open_files = set()
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # The process opens and closes files meanwhile.
+            open_files.add(descriptor.readlink().name)
+    rows = (
+        line.split()
+        for name in ("tcp", "tcp6")
+        for line in Path("/proc/net", name).read_text().splitlines()
+    )
+    return [row[1].partition(":")[0] for row in rows if f"socket:[{row[9]}]" in open_files]
 
 
 @pytest.mark.parametrize(
@@ -143,15 +159,9 @@ def test_a_second_job_is_refused_and_a_killed_launcher_leaves_no_process_or_clai
 ):
     process, run = job("--epochs", 10_000, "--procs", 2), tmp_path / "run"
     wait_until(lambda: steps_of(run), process)
-    sockets = {
-        path.readlink().name for path in Path(f"/proc/{pid_of(tmp_path / '1')}/fd").glob("*")
-    }
-    for row in (
-        line.split()
-        for name in ("tcp", "tcp6")
-        for line in Path("/proc/net", name).read_text().splitlines()
-    ):
-        assert f"socket:[{row[9]}]" not in sockets or row[1].partition(":")[0].endswith("0100007F")
+    addresses = tcp_addresses_of(pid_of(tmp_path / "1"))
+    assert addresses
+    assert all(address.endswith(LOOPBACK_IN_PROC) for address in addresses)
     with pytest.raises(earsmith.UserError, match="is being trained by process"):
         earsmith.train(store, run)
     assert state_of(run)["state"] == "running"

@@ -27,7 +27,9 @@ from earsmith.runs.model import (
     whole_folder,
 )
 from earsmith.runs.model_files import at_one_moment, check_file, files_to_load, shipped_files
+from earsmith.runs.records import holds_checksum
 from earsmith.runs.result_cache import read_cache_file
+from earsmith.runs.tensor_files import METADATA_KEY
 
 
 def verify_model(folder: Path, found: Verification) -> None:
@@ -54,12 +56,12 @@ def _verify(folder: Path) -> Verification:
     found, checksums = Verification(), dict[str, str | None]()
     is_transformers = (folder / "config.json").exists() and not is_export(folder)
     if is_shipped_folder(folder):
-        with found.checking(folder / FACTS, has_checksum=_has_checksum(folder / FACTS)):
+        with found.checking(folder / FACTS, has_checksum=holds_checksum(folder / FACTS)):
             check_file(folder / FACTS, None)
             checksums |= shipped_files(folder)
             card_text(read_facts(folder), folder.name)
     if HEADER in checksums or not (is_transformers and is_shipped_folder(folder)):
-        with found.checking(folder / HEADER, has_checksum=_has_checksum(folder / HEADER)):
+        with found.checking(folder / HEADER, has_checksum=holds_checksum(folder / HEADER)):
             check_file(folder / HEADER, checksums.pop(HEADER, None))
             header = ModelHeader.read(folder)
             _check_can_be_read(folder, header)
@@ -70,22 +72,18 @@ def _verify(folder: Path) -> Verification:
             checksums.setdefault(name, None)
     for name, checksum in checksums.items():
         path = folder / name
-        has_own = name == EXPORTED_LM or _has_checksum(path)
-        with found.checking(path, has_checksum=bool(checksum) or has_own):
+        with found.checking(path, has_checksum=bool(checksum) or _has_own_checksum(path)):
             check_file(path, checksum)
             if not checksum:
                 _check_older_file(path)
     return found
 
 
-def _has_checksum(path: Path) -> bool:
-    """Whether the file holds a checksum of itself."""
-    if not path.is_file() or path.suffix not in (".json", ".safetensors"):
-        return False
-    with path.open("rb") as file:
-        return (
-            b'"xxh3:' in file.read() if path.suffix == ".json" else b'"earsmith"' in file.read(64)
-        )
+def _has_own_checksum(path: Path) -> bool:
+    if path.suffix == ".safetensors" and path.is_file():
+        with path.open("rb") as file:
+            return f'"{METADATA_KEY}"'.encode() in file.read(64)
+    return path.name == EXPORTED_LM or (path.suffix == ".json" and holds_checksum(path))
 
 
 def _check_can_be_read(folder: Path, header: ModelHeader) -> None:

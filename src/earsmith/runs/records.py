@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -22,6 +23,13 @@ def read_record(path: Path, kind: Any = JsonObject) -> JsonObject:
         return _parsed(path.read_bytes(), kind)
     except FileNotFoundError:
         raise ValueError("it is missing") from None
+
+
+def holds_checksum(path: Path) -> bool:
+    """Whether a JSON file has a checksum of itself, which an earlier release's lacks."""
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        return "checksum" in json.loads(path.read_bytes())
+    return False
 
 
 def encode_line(record: Mapping[str, Any]) -> bytes:

@@ -5,7 +5,6 @@ damaged file counts as empty, with a warning, and one that cannot be written is 
 """
 
 import fcntl
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,12 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypedDict, TypeVar
 
-from earsmith.checksums import checked_record, with_checksum
+from earsmith.checksums import with_checksum
 from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.files import JsonObject, write_json
 from earsmith.runs.model import ModelHeader
 from earsmith.runs.model_files import present_header
+from earsmith.runs.records import read_record
 
 SCORES, DEV_HYPOTHESES = "scores.json", "dev-heard.json"
 
@@ -36,6 +36,13 @@ class DevClip(TypedDict):
     """The reference."""
     heard: str
     """The hypothesis."""
+
+
+class _CacheFile(TypedDict):
+    """What every release has written."""
+
+    steps: list[int]
+    entries: JsonObject
 
 
 @dataclass(frozen=True)
@@ -96,17 +103,14 @@ def check_result_caches(run: Path) -> None:
 
 def read_cache_file(path: Path) -> JsonObject:
     """Whichever model it is of. A damaged file is refused, and a missing one is empty."""
-    try:
-        saved = checked_record(json.loads(path.read_text("utf-8")))
-        if not (isinstance(saved["steps"], list) and isinstance(saved["entries"], dict)):
-            raise ValueError("a field is of the wrong type")
-    except FileNotFoundError:
+    if not path.exists():
         return {"steps": [], "entries": {}}
-    except (OSError, ValueError, KeyError, AttributeError, RecursionError) as error:
+    try:
+        return read_record(path, _CacheFile)
+    except (OSError, ValueError) as error:
         raise UserError(
             f"{path} is damaged ({error}). Restore it from a copy, or delete it."
         ) from error
-    return saved
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Checking a run's files, other than its model and its store. The run may be training."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from earsmith.runs.config import read_settings, recorded_checksum
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics import raw_lines
 from earsmith.runs.metrics_faults import check_metrics
-from earsmith.runs.records import line_checksum
+from earsmith.runs.records import holds_checksum, line_checksum
 from earsmith.runs.result_cache import DEV_HYPOTHESES, SCORES, read_cache_file
 from earsmith.runs.tensor_files import DamagedError, check_checkpoint, check_tensors
 from earsmith.store.run_records import read_corpus_record, read_vocabulary
@@ -20,7 +19,7 @@ from earsmith.store.run_records import read_corpus_record, read_vocabulary
 
 def verify_run_files(run: Run, found: Verification) -> None:
     if run.state_file.exists() or run.is_set_up:
-        with found.checking(run.state_file, has_checksum=_has_checksum(run.state_file)):
+        with found.checking(run.state_file, has_checksum=holds_checksum(run.state_file)):
             run.state()
     _verify_chain(run, found)
     if not run.is_set_up:
@@ -33,12 +32,12 @@ def verify_run_files(run: Run, found: Verification) -> None:
         (run.vocabulary_file, read_vocabulary),
         (run.corpus_file, read_corpus_record),
     ):
-        with found.checking(path, has_checksum=_has_checksum(path)):
+        with found.checking(path, has_checksum=holds_checksum(path)):
             read(run)
     with found.checking(run.clips_file):  # Any zip archive has a checksum for each member.
         read_clips(run)
     for path in filter(Path.exists, (run.path / SCORES, run.path / DEV_HYPOTHESES)):
-        with found.checking(path, has_checksum=_has_checksum(path)):
+        with found.checking(path, has_checksum=holds_checksum(path)):
             read_cache_file(path)
     step = run.state_if_sound().get("step")
     if step or run.metrics_file.exists():
@@ -50,7 +49,7 @@ def verify_run_files(run: Run, found: Verification) -> None:
 def _verify_chain(run: Run, found: Verification) -> None:
     chain = run.chain
     for path, read, has_checksum in (
-        (chain.record_file, chain.record, _has_checksum(chain.record_file)),
+        (chain.record_file, chain.record, holds_checksum(chain.record_file)),
         (chain.ended_file, chain.checked_ending, _lines_have_checksums(chain.ended_file)),
         (chain.ids_file, chain.ids, False),
     ):
@@ -105,12 +104,6 @@ def _verify_tensors(path: Path, found: Verification, fix: str) -> Any:
                 raise FileNotFoundError from error
             raise UserError(f"{path} is damaged ({error}). {fix}") from error
     return None
-
-
-def _has_checksum(path: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        return "checksum" in json.loads(path.read_bytes())
-    return False
 
 
 def _lines_have_checksums(path: Path) -> bool:

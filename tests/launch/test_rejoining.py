@@ -43,6 +43,19 @@ def test_a_node_that_never_joins_is_named(tmp_path, monkeypatch):
         pod_of(tmp_path, 0, 2).join(1)
 
 
+def test_a_pod_that_waits_for_another_pauses_at_its_time_limit(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(rejoining, "PATIENCE_SECONDS", 0)
+    monkeypatch.setenv("EARSMITH_JOB_FOLDER", str(tmp_path / "job"))
+    overrides = {"execution": {"time_limit": 60}}
+    request = TrainRequest(
+        data="", output=str(tmp_path), overrides=overrides, trial=False, started=0
+    )
+    node = Node(0, 2, "", "")
+    result = supervising.supervise_node(request, request.run.chain, node, StopRequests())
+    assert (result["state"], result["reason"]) == ("paused", "the time limit")
+    assert "Node 1 did not join" in capsys.readouterr().err
+
+
 def test_a_pod_waits_for_the_lock_of_the_one_that_it_replaces(tmp_path):
     with ThreadPoolExecutor() as pool:
         with locked(tmp_path):

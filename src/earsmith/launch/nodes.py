@@ -7,20 +7,13 @@ from collections.abc import Callable
 from earsmith.errors import JobError
 from earsmith.files import write_text
 from earsmith.launch.local import LocalRanks
-from earsmith.launch.pausing import PATIENCE_SECONDS
+from earsmith.launch.pausing import PATIENCE_SECONDS, NodesAbsentError
 from earsmith.launch.sockets import cores_of_ranks
 from earsmith.launch.topology import Node
 from earsmith.runs.chain import JobChain
 from earsmith.settings.run import ExecutionSettings
 
 NODES_SECONDS = 900
-
-
-class NodesAbsentError(Exception):
-    """The job should pause, and some of its nodes have not started."""
-
-    def __init__(self, pause_reason: str, cause: str) -> None:
-        self.pause_reason, self.cause = pause_reason, cause
 
 
 def ranks_of_node(

@@ -11,6 +11,13 @@ from earsmith.runs.folder import Run
 PATIENCE_SECONDS = 6.0
 
 
+class NodesAbsentError(Exception):
+    """The job should pause, and some of its nodes have not started."""
+
+    def __init__(self, pause_reason: str, cause: str) -> None:
+        self.pause_reason, self.cause = pause_reason, cause
+
+
 def margin_seconds(time_limit: float) -> float:
     """How long before its time limit a job should have ended."""
     return min(1.5 + 0.01 * time_limit, 120)

@@ -10,12 +10,14 @@ connect to that round's store.
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from earsmith.console import duration, note
 from earsmith.errors import JobError
 from earsmith.files import write_text
+from earsmith.launch.pausing import PATIENCE_SECONDS, NodesAbsentError
 from earsmith.launch.topology import Node
 from earsmith.lock import LOCK_FILE, LockedError, locked
 
@@ -36,7 +38,7 @@ class Rounds:
         self._round = 0
         self._next_look, self._superseded_at = 0.0, float("inf")
 
-    def join(self, ranks: int) -> list[int]:
+    def join(self, ranks: int, pause_reason: Callable[[], str | None] = lambda: None) -> list[int]:
         """Wait until all nodes are in one round. Returns how many ranks each of them starts."""
         self._folder.mkdir(parents=True, exist_ok=True)
         self._superseded_at = float("inf")
@@ -52,6 +54,8 @@ class Rounds:
             if not (absent := sorted(set(range(self._node.count)) - members)):
                 return [int(self._file(index).read_text()) for index in range(self._node.count)]
             now, names = time.monotonic(), ", ".join(map(str, absent))
+            if now - started > PATIENCE_SECONDS and (reason := pause_reason()):
+                raise NodesAbsentError(reason, f"Node {names} did not join.")
             if now - started > JOIN_TIMEOUT_SECONDS:
                 raise JobError(
                     f"Node {names} did not join in {duration(JOIN_TIMEOUT_SECONDS)}. Every pod "

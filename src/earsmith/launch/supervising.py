@@ -13,8 +13,9 @@ from earsmith.console import copied_to, note, warn
 from earsmith.errors import EXIT_BUG, EXIT_PAUSED, EXIT_USER, JobError, UserError
 from earsmith.fence import Fence, LockLostError, fenced
 from earsmith.launch.local import EventHandler, LocalRanks, RankExit, run_ranks
-from earsmith.launch.nodes import NodesAbsentError, among_nodes, cores_of_node, ranks_of_node
+from earsmith.launch.nodes import among_nodes, cores_of_node, ranks_of_node
 from earsmith.launch.pausing import (
+    NodesAbsentError,
     pause_message,
     paused_result,
     reason_to_pause,
@@ -82,8 +83,7 @@ def supervise_node(
             ranks = ranks_of_node(chain, node, execution, lambda: reason_to_pause(request, stops))
             result = supervise(request, ranks, stops, restarts=restarts)
     except NodesAbsentError as absence:
-        note(pause_message(absence.pause_reason, absence.cause))
-        result = paused_result(request.run, absence.pause_reason)
+        result = _pause_without_ranks(request.run, absence)
     except UserError as error:
         if is_chained and not isinstance(error, LockLostError):
             chain.end("failed", str(error), EXIT_USER)
@@ -114,9 +114,11 @@ def _supervise_pod(
             with stops.interrupting():
                 if node.index == 0:
                     wait_for_predecessor(run.path)
-                counts = rounds.join(len(cores))
+                counts = rounds.join(len(cores), lambda: reason_to_pause(request, stops))
         except Interrupted:
             return {"state": "paused", "run": str(run.path)}
+        except NodesAbsentError as absence:
+            return _pause_without_ranks(run, absence)
         ranks = replace(
             among_nodes(cores, node, counts),
             is_left_behind=lambda: is_deleted() or rounds.is_left_behind(),
@@ -137,6 +139,11 @@ def _supervise_pod(
             time.sleep(CAUSE_SECONDS if ended.kind == "abandoned" and not stops.signal else 0)
             raise JobError(ended.message)
         warn(f"{ended.message}\nRestarting from the last checkpoint ({left} tries left).")
+
+
+def _pause_without_ranks(run: Run, absence: NodesAbsentError) -> TrainResult:
+    note(pause_message(absence.pause_reason, absence.cause))
+    return paused_result(run, absence.pause_reason)
 
 
 @contextmanager

@@ -14,6 +14,10 @@ class UserError(Exception):
     """A fault that the user can fix. The message gives the cause, the place and the fix."""
 
 
+class NewerFormatError(UserError):
+    """A later release wrote the file. It is not damaged, and must not be made again."""
+
+
 class JobError(RuntimeError):
     """A process of a training job crashed, was killed or hung. The message holds its error."""
 

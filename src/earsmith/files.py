@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from earsmith.checksums import checked_record
-from earsmith.errors import UserError
+from earsmith.errors import NewerFormatError, UserError
 from earsmith.fence import own_suffix
 
 PARTIAL_SUFFIX = ".partial"
@@ -77,7 +77,7 @@ def read_versioned(path: Path, kind: str, newest: int) -> JsonObject:
     ):
         raise UserError(f"{path} is not part of an earsmith {kind}. Name another folder.")
     if header["version"] > newest:
-        raise UserError(
+        raise NewerFormatError(
             f"{path} has {kind} format {header['version']}, and this earsmith reads up to "
             f"{newest}. Upgrade earsmith."
         )

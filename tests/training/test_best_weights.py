@@ -1,5 +1,6 @@
 """A run whose best weights or model are damaged falls back to the next whole ones."""
 
+import json
 import shutil
 
 import pytest
@@ -62,6 +63,19 @@ def test_training_a_finished_run_again_restores_its_model(trained, own_run, stor
     assert "is damaged" in capsys.readouterr().err
     assert digest_of(own_run) == digest_of(trained)
     assert ModelHeader.read(own_run / "model").steps == ModelHeader.read(trained / "model").steps
+
+
+def test_only_a_newer_format_keeps_a_model_from_being_restored(trained, own_run, store):
+    run = own_run.rename(own_run.with_name("Upgrade"))
+    header = run / "model/model.json"
+    sound = header.read_text()
+    header.write_text(newer := json.dumps(json.loads(sound) | {"version": 99}))
+    with pytest.raises(earsmith.UserError, match="Upgrade earsmith"):
+        earsmith.train(store, run)
+    assert header.read_text() == newer
+    header.write_text(sound[:-20])
+    earsmith.train(store, run, settings={"execution.threads": 1})
+    assert digest_of(run) == digest_of(trained)
 
 
 def test_without_a_checkpoint_the_best_whole_file_becomes_the_model(own_run, store):

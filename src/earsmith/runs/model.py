@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from earsmith.checksums import bytes_checksum, file_checksum, with_checksum
-from earsmith.errors import UserError, require_utf8
+from earsmith.errors import NewerFormatError, UserError, require_utf8
 from earsmith.files import read_versioned, write_json
 from earsmith.runs.folder import Run
 
@@ -98,7 +98,7 @@ class ModelHeader:
         try:
             saved = read_versioned(path, "model", MODEL_VERSION)
         except UserError as error:
-            if Run.of_model(path.parent) and "Upgrade" not in str(error):
+            if Run.of_model(path.parent) and not isinstance(error, NewerFormatError):
                 raise damaged(path, error.__cause__ or "it is no model's header") from error
             raise
         for one in fields(cls):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NotRequired, TypedDict, cast
 
 from earsmith.checksums import with_checksum
-from earsmith.errors import UserError
+from earsmith.errors import NewerFormatError
 from earsmith.files import write_json
 from earsmith.runs.records import has_type, read_record
 
@@ -85,7 +85,7 @@ def read_state(path: Path, *, is_set_up: bool) -> RunState:
     if saved.get("format") != _FORMAT or not has_type(saved.get("version"), int):
         raise ValueError("it names no format")
     if saved["version"] > RUN_VERSION:
-        raise UserError(
+        raise NewerFormatError(
             f"{path} has run format {saved['version']}, and this earsmith reads up to "
             f"{RUN_VERSION}. Upgrade earsmith."
         )

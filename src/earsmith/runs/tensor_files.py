@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from safetensors import SafetensorError, safe_open
 
-from earsmith.errors import UserError
+from earsmith.errors import NewerFormatError
 
 CHECKPOINT_VERSION = 1
 MANIFEST = "manifest"
@@ -72,7 +72,7 @@ def check_checkpoint(path: Path) -> Any:
     if metadata is None:  # It holds plain weights.
         raise DamagedError("it has no progress")
     if metadata["version"] > CHECKPOINT_VERSION:
-        raise UserError(f"{path} was written by a newer earsmith. Upgrade earsmith.")
+        raise NewerFormatError(f"{path} was written by a newer earsmith. Upgrade earsmith.")
     try:
         found = {file.name: file_crc(file) for file in path.glob("*.safetensors")}
     except FileNotFoundError as error:  # A job has just deleted this checkpoint.

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from earsmith.console import warn
-from earsmith.errors import UserError
+from earsmith.errors import NewerFormatError, UserError
 from earsmith.files import PARTIAL_SUFFIX, link_or_copy, remove, replacing
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.metrics import read_metrics
-from earsmith.runs.model import HEADER, WEIGHTS, DevFigures, ModelHeader
+from earsmith.runs.model import HEADER, WEIGHTS, DevFigures, ModelHeader, fix_for
 from earsmith.runs.model_files import replace_model, whole_header
 from earsmith.runs.tensor_files import DamagedError, check_tensors
 from earsmith.scoring.metric import rates_in
@@ -84,9 +84,10 @@ def settings_to_restore_model(run: Run, settings: Settings) -> Settings | None:
     try:
         whole_header(run.model)
         return None
+    except NewerFormatError:
+        raise
     except UserError as error:
-        if "Upgrade" in (fault := str(error).partition(" Run the same")[0]):
-            raise
+        fault = str(error).removesuffix(fix_for(run.model / HEADER)).rstrip()
     if not any(not _fault_of(path) for path in reversed(saved_steps(run.checkpoints))):
         step = _link_next_best(run, fault)
         warn(f"{fault} The model now has the whole weights of step {step:,}.")

@@ -53,6 +53,21 @@ def test_a_delta_says_what_is_unused_and_the_option_takes_it(tmp_path):
     assert not [sentence for sentence in more["unused"] if "is not used" in sentence]
 
 
+@pytest.mark.parametrize("limit", [None, "8"])
+def test_a_mistyped_part_is_refused_beside_a_right_one(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr("earsmith.store.survey.LARGE_CORPUS_ROWS", 4)
+    splits = ["train"] * 8 + ["dev", "test", "other", "other", ""]
+    rows = [f"{n}.wav,{'o' * n}h,{split}" for n, split in enumerate(splits)]
+    files = {f"{n}.wav": None for n in range(len(splits))}
+    corpus = write_files(tmp_path / "c", files | {"t.csv": "\n".join(["path,text,split", *rows])})
+    with pytest.raises(earsmith.UserError, match="--include unasigned would have no effect"):
+        earsmith.prepare(corpus, tmp_path / "s", include=["other", "unasigned"], limit=limit)
+    with pytest.raises(earsmith.UserError, match="--all-validated would have no effect"):
+        earsmith.prepare(corpus, tmp_path / "s", include="other", all_validated=True, limit=limit)
+    store = earsmith.prepare(corpus, tmp_path / "s", include=["Other", "unassigned"], limit=limit)
+    assert store["clips"] == int(limit or 13)
+
+
 def test_train_keeps_most_speakers_though_two_have_most_clips(tmp_path):
     corpus = common_voice(tmp_path / "c", validated=range(40), other=["y", "z"] * 80)
     tables = [corpus / "validated.tsv", corpus / "other.tsv"]

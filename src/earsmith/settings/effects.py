@@ -14,7 +14,7 @@ Facts = Mapping[str, Any]
 
 # Of the corpus.
 TASK, HAS_NOISE, HAS_DEV = "task", "has noise", "has dev"
-HAS_VALIDATED, INCLUDES_CLIPS, HAS_COLUMNS = "has validated", "includes clips", "has columns"
+HAS_VALIDATED, HAS_COLUMNS = "has validated", "has columns"
 # The module in `models` that holds the architecture. It is not known for a user's own class.
 ARCHITECTURE = "architecture"
 # Of a vocabulary that comes from a pretrained model, or from --init.
@@ -22,10 +22,7 @@ KEEPS_OTHER_VOCABULARY, ADDS_SUBWORDS = "keeps other vocabulary", "adds subwords
 
 # These ask for nothing, as do 0, false and an empty value of any other setting.
 _NEUTRAL = {"evaluation.average": 1, "model.freeze_features": True}
-_FLAGS = {
-    "data.all_validated": "--all-validated",
-    "data.include": "--include",
-}
+_FLAGS = {"data.all_validated": "--all-validated"}
 
 
 class Rule(NamedTuple):
@@ -78,8 +75,6 @@ RULES = (
          "a clip with a label is never joined to another"),
     Rule("data.all_validated", {HAS_VALIDATED: False},
          "the corpus has no part named validated, as Common Voice has"),
-    Rule("data.include", {INCLUDES_CLIPS: False},
-         "the corpus has no clips in such a part", "name a part that `prepare` lists as not used"),
     Rule("data.columns", {HAS_COLUMNS: False},
          "the corpus's layout has no table whose columns can be chosen"),
 

@@ -29,6 +29,7 @@ class SourceRows(NamedTuple):
     table: pa.Table
     """In the listing's `SCHEMA`."""
     unused: list[str]
+    included_splits: list[str]
 
 
 def list_clips(
@@ -65,8 +66,9 @@ def listing_of(
         keep_vowel_marks=settings.keep_vowel_marks,
         version=version,
     )
-    listing = Listing(sources, sources[0].corpus.task, normaliser, pa.concat_tables(tables), unused)
-    return with_texts(listing)
+    task, table = sources[0].corpus.task, pa.concat_tables(tables)
+    included = frozenset(name for source_rows in rows for name in source_rows.included_splits)
+    return with_texts(Listing(sources, task, normaliser, table, unused, included))
 
 
 def with_texts(listing: Listing) -> Listing:
@@ -141,9 +143,8 @@ def _without_spare_rows(table: pa.Table, settings: DataSettings, version: int) -
     }
     for name, column in changed.items():
         table = table.set_column(table.column_names.index(name), name, column)
-    return SourceRows(
-        table.filter(pc.invert(is_left_out)) if spare.left_out else table, spare.notes
-    )
+    kept = table.filter(pc.invert(is_left_out)) if spare.left_out else table
+    return SourceRows(kept, spare.notes, spare.included)
 
 
 def _printable(text: str) -> str:

@@ -57,6 +57,8 @@ class Listing:
     """`SCHEMA`, plus `text` (normalised) and `reason` and `detail` (null unless rejected)."""
     unused: Sequence[str] = ()
     """A sentence on each part of the corpora that is not in the table."""
+    included_splits: frozenset[str] = frozenset()
+    """The values of a split column whose rows `--include` or `--all-validated` added."""
     share_listed: float | None = None
     """The share of each split that the table holds, if it is a sample of a large corpus."""
 

@@ -7,6 +7,7 @@ from earsmith.settings import effects
 from earsmith.settings.data import DataSettings
 from earsmith.settings.loading import flattened
 from earsmith.store.listing import Listing
+from earsmith.store.unused import part_names
 
 _WITHOUT_COLUMNS = {"LibriSpeech", "Kaldi", "STM", "TIMIT"}
 
@@ -20,15 +21,17 @@ def check_only_data(keys: Iterable[str]) -> None:
 
 def check_data_effects(listing: Listing, settings: DataSettings) -> None:
     layouts = {source.corpus.layout for source in listing.sources}
-    parts = {extra.name for source in listing.sources for extra in source.corpus.extras}
-    # A part may also be a value of a split column, which only its rows show.
-    may_have_rows = bool(listing.array("is_extra").any()) or not listing.is_whole
-    is_named = not parts.isdisjoint(name.lower() for name in settings.include)
+    parts = part_names(listing)
+    for name in settings.include:
+        if name.lower() not in parts:
+            raise UserError(
+                f"--include {name} would have no effect: the corpus has no such part. Leave it "
+                "out, or name a part that `prepare` lists as not used."
+            )
     facts = {
         effects.TASK: listing.task,
         # A small Common Voice has nothing but its validated clips, and trains on them anyway.
-        effects.HAS_VALIDATED: "validated" in parts or "Common Voice" in layouts or may_have_rows,
-        effects.INCLUDES_CLIPS: is_named or may_have_rows,
+        effects.HAS_VALIDATED: "validated" in parts or "Common Voice" in layouts,
         effects.HAS_COLUMNS: not layouts <= _WITHOUT_COLUMNS,
     }
     effects.check_effects(flattened({"data": settings.model_dump()}), {}, facts)

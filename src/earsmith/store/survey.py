@@ -61,6 +61,7 @@ class _Survey:
     """For each source, some rows by their place in it, which may spare a second pass."""
     notes: list[str]
     unused: list[str]
+    included_splits: list[str]
 
 
 def sampled_listing(
@@ -157,7 +158,7 @@ def _survey(
     sources: Sequence[Source], settings: DataSettings, status: Status, *, may_give_up: bool
 ) -> _Survey | None:
     passes = [_FirstPass(source.corpus.task) for source in sources]
-    codes, extras, unused = [], [], []
+    codes, extras, unused, included = [], [], [], []
     for source, first in zip(sources, passes, strict=True):
         for utterances, extra in parts_of(source, settings):
             for chunk in in_chunks(utterances, _CHUNK_ROWS):
@@ -175,6 +176,7 @@ def _survey(
         codes.append(np.array([code_of.get(name, NO_SPLIT) for name in names], np.int8)[of_row])
         extras.append(np.array([name in (_EXTRA, *spare.included) for name in names], bool)[of_row])
         unused += spare.notes
+        included += spare.included
     all_codes, is_extra = np.concatenate(codes), np.concatenate(extras)
     is_listed = all_codes != _LEFT_OUT
     if (is_listed & ~is_extra).sum() <= LARGE_CORPUS_ROWS:
@@ -193,7 +195,7 @@ def _survey(
     if is_extra.any():
         all_codes[is_extra & _overlaps(groups, all_codes, is_extra)] = _LEFT_OUT
     kept = [first.kept for first in passes]
-    return _Survey(groups.clip, all_codes, is_extra, source_of, kept, notes, unused)
+    return _Survey(groups.clip, all_codes, is_extra, source_of, kept, notes, unused, included)
 
 
 def _share_with_audio(survey: _Survey) -> float:
@@ -247,7 +249,9 @@ def _listing_of_share(
             ("is_extra", pa.array(survey.is_extra[in_source][rows])),
         ):
             table = table.set_column(table.column_names.index(name), name, column)
-        tables.append(SourceRows(table, survey.unused if number == 0 else []))
+        tables.append(
+            SourceRows(table, survey.unused if number == 0 else [], survey.included_splits)
+        )
     return listing_of(sources, tables, settings, version)
 
 

@@ -30,6 +30,12 @@ def _included(settings: DataSettings) -> set[str]:
     return {name.lower() for name in settings.include} | set(["validated"] * settings.all_validated)
 
 
+def part_names(listing: Listing) -> set[str]:
+    """Those that `--include` can name, less any values of a split column that it did not name."""
+    tables = {extra.name for source in listing.sources for extra in source.corpus.extras}
+    return tables | {name or _UNASSIGNED for name in listing.included_splits}
+
+
 def parts_of(source: Source, settings: DataSettings) -> list[tuple[Iterable[Utterance], bool]]:
     """The utterances to read, each with whether they are extra."""
     extras = [extra for extra in source.corpus.extras if extra.name in _included(settings)]

@@ -1,6 +1,7 @@
 """How long a run will take, from the throughput of its first steps."""
 
 import math
+from statistics import mean
 
 from earsmith.console import duration, note, size
 from earsmith.launch.request import Forecast
@@ -16,8 +17,10 @@ from earsmith.training.stop_policy import StopPolicy
 
 # A forecast waits for this many steps, or if they are slow, for this long and at least a few.
 ENOUGH_STEPS, ENOUGH_SECONDS, LEAST_STEPS = 20, 30.0, 3
-# A CPU's long steps vary little, so a trial needs only this much of them after the first.
-LONG_STEP_SECONDS, TRIAL_LONG_SECONDS = 1.0, 2.0
+# The first step fills caches and compiles kernels, and the second still takes up new memory.
+WARM_UP_STEPS = 2
+# A CPU's long steps vary little, so a trial needs only this much of them after the warm-up.
+LONG_STEP_SECONDS, TRIAL_LONG_SECONDS = 1.0, 4.0
 HOPELESS_SECONDS, HOPELESS_JOBS = 21 * 86_400, 30
 # The factor that evaluations and checkpoints add to the time of the steps.
 OVERHEAD = 1.04
@@ -54,8 +57,8 @@ class Forecaster(TrainerCallback):
     def has_enough(self, least_seconds: float) -> bool:
         """`least_seconds` is a trial's. A run passes 0, since it takes its steps anyway."""
         seconds = sum(step.seconds for step in self._steps)
-        later = [step.seconds for step in self._steps[1:]]
-        is_long = bool(later) and min(later) >= LONG_STEP_SECONDS
+        later = [step.seconds for step in self._steps[WARM_UP_STEPS:]]
+        is_long = bool(later) and mean(later) >= LONG_STEP_SECONDS
         if least_seconds and is_long and self._stepper.model.device.type == "cpu":
             return sum(later) >= TRIAL_LONG_SECONDS
         if seconds >= ENOUGH_SECONDS:
@@ -63,9 +66,8 @@ class Forecaster(TrainerCallback):
         return len(self._steps) >= ENOUGH_STEPS and seconds >= least_seconds
 
     def forecast(self, fraction_left: float) -> Forecast:
-        # The first steps fill caches and compile kernels, so they are left out.
         model, count = self._stepper.model, len(self._steps)
-        first = max(count // 3, int(count > 1))
+        first = max(count // 3, min(count // 2, WARM_UP_STEPS))
         settled = self._steps[first:]
         seconds = sum(step.seconds for step in settled)
         saved_share = (self._saved_seconds[-1] - self._saved_seconds[first]) / seconds

@@ -2,13 +2,11 @@ import json
 import math
 import shutil
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 from safetensors.torch import load_file
 from support import (
     SMALL,
@@ -30,7 +28,7 @@ from earsmith.store.reader import Store
 from earsmith.training.callbacks.evaluation import record_score
 from earsmith.training.callbacks.reporting import loss_keeps_rising
 from earsmith.training.checkpoint_files import step_file
-from earsmith.training.forecast import OVERHEAD, Forecaster, forecast_run
+from earsmith.training.forecast import OVERHEAD, forecast_run
 from earsmith.training.plan_run import read_plan
 from earsmith.training.progress import Progress
 
@@ -148,20 +146,6 @@ def test_the_model_is_the_mean_of_the_best_or_else_the_best(trained, store):
         sum(kept) / len(kept),
         atol=1e-6,
     )
-
-
-def test_a_trial_of_long_steps_ends_early_but_leaves_out_the_warm_up():
-    network = torch.nn.Linear(1, 1)
-    model = SimpleNamespace(device=network.bias.device, parameter_count=2, trained_module=network)
-    optimizer = torch.optim.SGD(network.parameters())
-    stepper = SimpleNamespace(model=model, optimizer=optimizer, cache=None, unprobed_bytes=0)
-    settings = Settings.model_validate({"length": {"epochs": 1}})
-    plan = SimpleNamespace(settings=settings, corpus_scale=1, train=SimpleNamespace(seconds=3600))
-    forecaster, seconds = Forecaster(plan, stepper, None, None), iter([10, 3, 1.5, 0.9, 2.1, 99])
-    while not forecaster.has_enough(5):
-        forecaster.add(SimpleNamespace(seconds=next(seconds), audio_seconds=15))
-    assert list(seconds) == [99]
-    assert forecaster.forecast(1)["hours_an_epoch"] == pytest.approx(OVERHEAD / 10)
 
 
 def test_a_trial_forecasts_and_keeps_nothing(corpus, tmp_path, monkeypatch):

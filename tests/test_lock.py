@@ -23,6 +23,20 @@ def file_system(request, monkeypatch):
         monkeypatch.setattr(fcntl, "flock", refuse)
 
 
+def test_a_write_just_as_the_lock_is_released_is_not_refused(tmp_path, monkeypatch):
+    """Another thread may write at that moment."""
+    truncate = os.ftruncate
+
+    def truncate_and_write(descriptor, length):
+        truncate(descriptor, length)
+        (tmp_path / "late").write_text("x")
+
+    monkeypatch.setattr(os, "ftruncate", truncate_and_write)
+    with locked(tmp_path):
+        pass
+    assert (tmp_path / "late").read_text() == "x"
+
+
 def test_a_held_lock_blocks_and_a_released_one_does_not(tmp_path):
     with locked(tmp_path), pytest.raises(LockedError, match="process"), locked(tmp_path):
         pass

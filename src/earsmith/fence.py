@@ -57,6 +57,7 @@ class Fence:
         self._names = {Path(os.path.normpath(self._file.parent)), self.folder.resolve()}
         # While the file is open, no new one can get its inode number.
         self._descriptor = None if descriptor is None else os.dup(descriptor)
+        self._is_lifted = False
 
     def covers(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._names))
@@ -71,12 +72,18 @@ class Fence:
             return is_gone and self._descriptor is not None
 
     def is_lost(self) -> bool:
+        has_token = True
         with suppress(OSError):
-            if self.token.encode() not in self._file.read_bytes():
-                return True
-        return self.is_deleted()
+            has_token = self.token.encode() in self._file.read_bytes()
+        # This is read last, since another thread may release the lock during the look at its file.
+        return (not has_token or self.is_deleted()) and not self._is_lifted
+
+    def lift(self) -> None:
+        """Call this before releasing the lock, which would look like its loss."""
+        self._is_lifted = True
 
     def close(self) -> None:
+        self.lift()
         if self._descriptor is not None:
             os.close(self._descriptor)
 

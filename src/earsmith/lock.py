@@ -196,5 +196,6 @@ def _holding(descriptor: int, fence: Fence) -> Iterator[None]:
         thread.join()
         if fence.is_lost():  # This is also the cause of any other error.
             raise LockLostError(fence.folder) from None
+        fence.lift()
         with suppress(OSError):
             os.ftruncate(descriptor, 0)

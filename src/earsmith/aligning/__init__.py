@@ -1,0 +1,1 @@
+"""`align`: cutting long recordings into clips, by the loose transcripts that lie beside them."""

@@ -33,6 +33,7 @@ _TITLES = {
     "gender": "gender sex",
     "accent": "accents accent",
     "locale": "locale language lang",
+    "labelled_by_model": "labelled_by_model labeled_by_model",
 }
 
 

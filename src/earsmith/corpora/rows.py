@@ -22,6 +22,19 @@ from earsmith.corpora.utterance import (
 
 # This skips the keyword handling of a named tuple, which would double the cost of a row.
 _new_utterance = partial(tuple.__new__, Utterance)
+# These are how spreadsheets, R and pandas write a cell that is empty or false.
+_NO_MODEL = {"", "0", "0.0", "false", "no", "none", "null", "na", "n/a", "nan", "<na>", "-"}
+_SOME_MODEL = {"1", "1.0", "true", "yes"}
+# An id says nothing about a clip, and `align` and `label` have already applied the confidence.
+_UNREMARKED_TITLES = ("", "id", "confidence")
+
+
+@lru_cache(maxsize=1024)
+def model_named(cell: str) -> str:
+    """The model that a cell of `labelled_by_model` names, or "" if it marks nothing."""
+    if cell.lower() in _SOME_MODEL:
+        return "an unnamed model"
+    return "" if cell.lower() in _NO_MODEL else cell
 
 
 def task_of(roles: Collection[str]) -> Task:
@@ -58,6 +71,9 @@ def _batches(
         }
         for role in ("speaker", "age", "gender", "accent", "locale"):
             fields[role] = cells.get(role) or repeat("")
+        fields["labelled_by_model"] = (
+            map(model_named, cells["labelled_by_model"]) if "labelled_by_model" in cells else ()
+        )
         if cells.keys() & TIME_COLUMNS:
             times = times or SegmentTimes(table, rows, locate)
             fields["start"], fields["end"] = zip(*times(rows), strict=True)
@@ -140,11 +156,10 @@ def unused_columns(tables: Sequence[Table]) -> list[str]:
     for table in tables:
         ignored = "label" if "text" in table.columns else ""
         used = {at for role, at in table.columns.items() if role != ignored}
-        # An id says nothing about a clip, and lengths come from decoding.
         titles = [
             title
             for at, title in enumerate(table.titles)
-            if at not in used and title_key(title) not in ("", "id")
+            if at not in used and title_key(title) not in _UNREMARKED_TITLES
         ]
         if titles:
             role = text_column_of(table.columns)

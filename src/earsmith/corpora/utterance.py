@@ -55,6 +55,8 @@ class Utterance(NamedTuple):
     locale: str = ""
     fault: str = ""
     """Why the row cannot be read, with its file and line. Empty for a valid row."""
+    labelled_by_model: str = ""
+    """The model that wrote `text`, if one did. Such a row is only ever used for training."""
 
     def find_audio(self) -> str | None:
         return self.audio(self.path) if callable(self.audio) else self.audio

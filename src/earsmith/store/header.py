@@ -8,9 +8,12 @@ from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
 from earsmith.files import JsonObject, read_versioned
 from earsmith.remote.places import Place
+from earsmith.store.model_labels import ModelLabelled
 from earsmith.text.normalise import Normaliser, SavedNormaliser
 
-STORE_VERSION = 1
+# Only a store with model-labelled clips has version 2, so that a release which would take them
+# for true transcripts refuses it, and still opens every other store.
+STORE_VERSION, VERSION_WITHOUT_MODEL_LABELS = 2, 1
 FIX = "Copy the store again, or delete its folder and prepare it anew."
 
 
@@ -85,11 +88,19 @@ class StoreHeader(Provenance):
     """A sentence on each part of the corpora that was left out: a table, a column, a channel."""
     checksums: dict[str, str]
     """Of each of the store's other files, by name. An earlier release wrote none."""
+    model_labelled: list[ModelLabelled]
+    """If it has any entry, the index has the column `labelled_by_model`."""
 
 
 # The value of each optional field for a header that lacks it. A field that is listed here can be
 # added to the format without a new STORE_VERSION.
-HEADER_DEFAULTS: JsonObject = {"noise": [], "unused": [], "corpus_stamp": "", "checksums": {}}
+HEADER_DEFAULTS: JsonObject = {
+    "noise": [],
+    "unused": [],
+    "corpus_stamp": "",
+    "checksums": {},
+    "model_labelled": [],
+}
 
 
 def read_header(path: Path) -> StoreHeader:

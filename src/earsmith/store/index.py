@@ -12,7 +12,8 @@ from earsmith.corpora.utterance import SPLITS
 from earsmith.remote.places import Place
 from earsmith.store.header import StoreHeader, damaged, unreadable
 
-# Every index has these. One with checksums also has the column `checksum`.
+# Every index has these. One with checksums also has the column `checksum`. The column
+# `labelled_by_model` is stored only if some clip is model-labelled, and else reads as empty.
 COLUMNS = (
     *("path", "split", "text", "speaker", "samples", "raw_text", "start", "age", "gender"),
     *("accent", "source", "shard", "offset", "size", "digest", "key"),
@@ -33,6 +34,9 @@ class Index:
         self.column("samples")
 
     def column(self, name: str) -> pa.ChunkedArray:
+        if name == "labelled_by_model" and not self._header["model_labelled"]:
+            empty = pa.scalar("", pa.large_string())
+            return pa.chunked_array([pa.repeat(empty, len(self.column("samples")))])
         with self._lock:
             if name not in self._columns:
                 self._check_checksum()

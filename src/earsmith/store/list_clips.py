@@ -109,7 +109,7 @@ def table_of(
         names = [row.find_audio() for row in chunk]
         stats = [(name and tree.stat(name)) or FileStat(0) for name in names]
         columns["raw_text"] = columns.pop("text")
-        for column in ("path", "raw_text", "speaker", "fault"):
+        for column in ("path", "raw_text", "speaker", "fault", "labelled_by_model"):
             columns[column] = tuple(map(_printable, columns[column]))
         added_columns = {
             "audio": [name and name.encode(errors="surrogateescape") for name in names],

@@ -27,6 +27,7 @@ _STRING_COLUMNS = (
     "accent",
     "locale",
     "fault",
+    "labelled_by_model",
 )
 SCHEMA = pa.schema(
     {
@@ -99,6 +100,10 @@ class Listing:
         """A mask of the rows that have not been rejected."""
         return np.array(self.table["reason"].is_null(), bool)
 
+    @property
+    def is_model_labelled(self) -> NDArray[np.bool_]:
+        return np.array(pc.not_equal(self.table["labelled_by_model"], ""), bool)
+
     def filter(self, mask: NDArray[np.bool_]) -> "Listing":
         return self if mask.all() else replace(self, table=self.table.filter(mask))
 
@@ -123,6 +128,7 @@ class Listing:
         digest = hashlib.blake2b(json.dumps(settings, sort_keys=True).encode(), digest_size=16)
         columns = ["path", "raw_text", "split", "speaker", "start", "end", "bytes", "reason"]
         columns += ["channel"] * (self.table["channel"].null_count < len(self))
+        columns += ["labelled_by_model"] * bool(self.is_model_labelled.any())
         for start in range(0, len(self), CHUNK_ROWS):
             chunk = self.table.select(columns).slice(start, CHUNK_ROWS)
             digest.update(json.dumps(chunk.to_pydict()).encode())

@@ -3,7 +3,7 @@
 import hashlib
 from contextlib import suppress
 from pathlib import PurePath
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from earsmith.remote.places import Place
 from earsmith.runs.clips import read_clips
 from earsmith.runs.folder import Run
 from earsmith.store.header import DamagedStoreError
+from earsmith.store.model_labels import ModelLabelled, count_model_labelled
 from earsmith.store.reader import Clips, Store
 from earsmith.store.remote import store_at
 
@@ -50,6 +51,8 @@ class CorpusRecord(TypedDict):
     splits: dict[str, SplitRecord]
     unused_train_clips: int
     lengths: LengthHistogram
+    model_labelled: NotRequired[list[ModelLabelled]]
+    """Among the training clips that the run uses. An earlier release's record lacks it."""
 
 
 def store_of_run(run: Run, *other_places: Place) -> Store | None:
@@ -130,4 +133,7 @@ def corpus_record(train: Clips) -> CorpusRecord:
         },
         "unused_train_clips": len(store.split("train")) - len(train),
         "lengths": {"edges": edges.round(3).tolist(), "clips": counts.tolist()},
+        "model_labelled": count_model_labelled(
+            train.column("labelled_by_model"), train.column("samples")
+        ),
     }

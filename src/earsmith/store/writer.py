@@ -22,9 +22,15 @@ from earsmith.settings.data import Storage
 from earsmith.store.audit import findings_of
 from earsmith.store.decode_pool import examine_rows
 from earsmith.store.examine import MAX_CLIP_BYTES, MAX_CLIP_SECONDS, ExaminedClip, encode_audio
-from earsmith.store.header import STORE_VERSION, Provenance, StoreHeader
+from earsmith.store.header import (
+    STORE_VERSION,
+    VERSION_WITHOUT_MODEL_LABELS,
+    Provenance,
+    StoreHeader,
+)
 from earsmith.store.index import COLUMNS
 from earsmith.store.listing import Listing, string_column
+from earsmith.store.model_labels import count_model_labelled
 from earsmith.store.reader import HEADER, INDEX, REJECTED
 from earsmith.store.remarks import describe_remarks
 from earsmith.store.shards import JOURNAL, ShardWriter, shard_name
@@ -79,13 +85,15 @@ def write_store(
             remove(folder / name)
         check_some_are_usable(listing)
     kept = listing.filter(listing.usable)
+    model_labelled = count_model_labelled(kept.table["labelled_by_model"], kept.table["samples"])
+    columns = [*COLUMNS, "checksum", *["labelled_by_model"] * bool(model_labelled)]
     with replacing(folder / INDEX) as partial:
-        pq.write_table(kept.table.select([*COLUMNS, "checksum"]), partial, compression="zstd")
+        pq.write_table(kept.table.select(columns), partial, compression="zstd")
     noise, rejected = _write_noise(folder, listing), _write_rejected(folder / REJECTED, listing)
     checksums |= {name: file_checksum(folder / name) for name in (*noise, REJECTED, INDEX)}
     header: StoreHeader = {
         "format": "earsmith-store",
-        "version": STORE_VERSION,
+        "version": STORE_VERSION if model_labelled else VERSION_WITHOUT_MODEL_LABELS,
         **provenance,
         "task": listing.task,
         "language": listing.normaliser.language,
@@ -96,6 +104,7 @@ def write_store(
         "findings": findings_of(kept),
         "unused": [*listing.unused, *describe_remarks(listing, shards)],
         "checksums": checksums,
+        "model_labelled": model_labelled,
     }
     write_json(folder / HEADER, with_checksum(header))
     remove(folder / JOURNAL)

@@ -14,6 +14,7 @@ from earsmith.launch.scheduler import Scheduler
 from earsmith.launch.status import ACTIVE_STATES, DIED_REASON, RunStatus, open_run, read_status
 from earsmith.lock import live_holder, signal_holder
 from earsmith.runs.chain import JobChain
+from earsmith.runs.folder import Run
 
 # While a launcher restarts its ranks nobody holds the lock, and the run only seems to have died.
 RESTART_GRACE_SECONDS = 20.0
@@ -57,7 +58,7 @@ def poll_status(path: str | Path) -> Iterator[RunStatus]:
             last_active = time.monotonic()
             continue
         if (
-            status["reason"] != DIED_REASON
+            not status["reason"].startswith(DIED_REASON)
             or time.monotonic() - last_active > RESTART_GRACE_SECONDS
         ):
             yield status
@@ -67,7 +68,7 @@ def poll_status(path: str | Path) -> Iterator[RunStatus]:
 def read_log(path: str | Path, *, follow: bool) -> Iterator[str]:
     """Yield each whole line once. With `follow`, look for more after every poll of the status."""
     run, scheduler = open_run(path)
-    log_file = run.chain.log if scheduler else run.logs / "train.log"
+    log_file = run.chain.log if scheduler else run.log_file
     offset_bytes, seen = 0, list[str]()
     for _ in poll_status(path) if follow else [None]:
         remote_log = scheduler.remote_log(run.chain, None) if scheduler else None
@@ -99,13 +100,13 @@ def cancel_run(path: str | Path) -> RunStatus:
     if scheduler:
         run.chain.end("paused", "it was cancelled", EXIT_PAUSED)
     if live_holder(run.path):
-        note("Waiting for the checkpoint.")
+        note(f"Waiting for the {run.saved_work}.")
         run.stop_files[0].touch()
         # A run that is still preparing its corpus does not read the stop file, so it is also
         # sent a signal: through the pause file if it runs on another machine.
         if scheduler:
             run.chain.pause_file.touch()
-        elif not run.config_file.exists():
+        elif isinstance(run, Run) and not run.config_file.exists():
             signal_holder(run.path)
         if not _wait_until(lambda: not live_holder(run.path), CHECKPOINT_TIMEOUT_SECONDS):
             warn(f"The run has not stopped in {CHECKPOINT_TIMEOUT_SECONDS:.0f} s.")

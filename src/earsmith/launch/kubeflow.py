@@ -95,7 +95,7 @@ def render(submission: Submission) -> str:
         def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> Any:
             return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
-    job = manifest(submission, job_name(submission.run))
+    job = manifest(submission, job_name(submission.run.path))
     for variable in job["spec"]["trainer"]["env"]:
         if variable["name"].startswith(pod.CODE_PREFIX):
             variable["value"] = "(earsmith's own code, left out of a dry run)"
@@ -107,7 +107,7 @@ def submit(submission: Submission, chain: JobChain) -> str:
     client = _client(cluster.namespace, cluster.context)
     from kubeflow.trainer import CustomTrainerContainer, options
 
-    name = f"{job_name(submission.run)}-{secrets.token_hex(3)}"
+    name = f"{job_name(submission.run.path)}-{secrets.token_hex(3)}"
     job = manifest(submission, name)
     spec, trainer = job["spec"], job["spec"]["trainer"]
     fix = (

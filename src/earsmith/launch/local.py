@@ -14,13 +14,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from earsmith.fence import LockLostError
+from earsmith.files import JsonObject
 from earsmith.launch.hangup import despite_dead_output
 from earsmith.launch.pausing import PATIENCE_SECONDS, paused_result, reason_to_pause
 from earsmith.launch.request import TrainRequest, TrainResult
@@ -65,6 +66,43 @@ class LocalRanks:
     """Whether the other machines have given up on these ranks, which are then killed."""
 
 
+@dataclass(frozen=True)
+class Children:
+    """The processes of this machine's ranks."""
+
+    processes: list[subprocess.Popen[bytes]]
+    first_rank: int
+    folder: Path
+    """Holds their request, and how each of them ended."""
+
+    def exits(self, memory_options: str) -> list[RankExit]:
+        """`memory_options` names what to lower if the system killed a rank for its memory."""
+        return [
+            _read_exit(self.folder, rank, process.poll(), memory_options)
+            for rank, process in enumerate(self.processes, self.first_rank)
+        ]
+
+
+@contextmanager
+def started_ranks(
+    module: str, request: JsonObject, ranks: LocalRanks, events: socket.socket | None = None
+) -> Iterator[Children]:
+    """Run `module`, which makes a `Launcher`, once for each rank. Leaving the block kills them."""
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="earsmith-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(scratch))
+        (folder / "request.json").write_text(json.dumps(request))
+        count, rendezvous = len(ranks.cores), ranks.rendezvous or f"file://{folder}/rendezvous"
+        processes: list[subprocess.Popen[bytes]] = []
+        stack.callback(_kill, processes)
+        for local, cores in enumerate(ranks.cores):
+            rank = RankInfo(
+                ranks.first_rank + local, ranks.world_size or count, local, count, rendezvous
+            )
+            processes.append(_start(module, folder, rank, cores, None if rank.rank else events))
+        yield Children(processes, ranks.first_rank, folder)
+
+
 def run_ranks(
     request: TrainRequest, ranks: LocalRanks, stops: StopRequests, on_event: EventHandler | None
 ) -> RankExit:
@@ -73,26 +111,14 @@ def run_ranks(
     Rank 0 sends its events here and waits for the answer, so `on_event` runs in this process.
     """
     with ExitStack() as stack:
-        scratch = tempfile.TemporaryDirectory(prefix="earsmith-", ignore_cleanup_errors=True)
-        folder = Path(stack.enter_context(scratch))
-        (folder / "request.json").write_text(json.dumps(asdict(request)))
         ours, theirs = map(stack.enter_context, socket.socketpair())
-        count, rendezvous = len(ranks.cores), ranks.rendezvous or f"file://{folder}/rendezvous"
-        processes: list[subprocess.Popen[bytes]] = []
-        stack.callback(_kill, processes)
-        for local, cores in enumerate(ranks.cores):
-            rank = RankInfo(
-                ranks.first_rank + local, ranks.world_size or count, local, count, rendezvous
-            )
-            events = theirs if on_event and rank.rank == 0 else None
-            processes.append(_start(folder, rank, cores, events))
+        events = theirs if on_event else None
+        children = stack.enter_context(started_ranks(RANK_MODULE, asdict(request), ranks, events))
         theirs.close()
+        processes = children.processes
         _watch(processes, request, stops, _EventServer(ours, on_event), ranks.is_left_behind)
         frozen = [rank for rank, one in enumerate(processes, ranks.first_rank) if _is_frozen(one)]
-        exits = [
-            _read_exit(folder, rank, process.poll())
-            for rank, process in enumerate(processes, ranks.first_rank)
-        ]
+        exits = children.exits("execution.micro_batch_seconds or --procs")
     if exits[0].kind == "done":
         return exits[0]
     if any(one.kind == "displaced" for one in exits):
@@ -135,7 +161,7 @@ class _EventServer:
 
 
 def _start(
-    folder: Path, rank: RankInfo, cores: list[int], events: socket.socket | None
+    module: str, folder: Path, rank: RankInfo, cores: list[int], events: socket.socket | None
 ) -> subprocess.Popen[bytes]:
     # The ranks must import what this process imports, and start no idle BLAS threads in NumPy.
     paths = os.pathsep.join(path or str(Path.cwd()) for path in sys.path)
@@ -145,7 +171,7 @@ def _start(
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", RANK_MODULE, arguments],
+            [sys.executable, "-P", "-m", module, arguments],
             stdin=subprocess.PIPE,
             env=environment,
             pass_fds=descriptors,
@@ -192,7 +218,7 @@ def _kill(processes: list[subprocess.Popen[bytes]]) -> None:
             process.communicate(timeout=10)
 
 
-def _read_exit(folder: Path, rank: int, status: int | None) -> RankExit:
+def _read_exit(folder: Path, rank: int, status: int | None, memory_options: str) -> RankExit:
     with suppress(OSError, ValueError):
         return RankExit(**json.loads((folder / f"{rank}.json").read_text()))
     if status is None:
@@ -201,7 +227,7 @@ def _read_exit(folder: Path, rank: int, status: int | None) -> RankExit:
         return RankExit(
             "crashed",
             f"Rank {rank} was killed by SIGKILL. If the system ran out of memory, ask for more, "
-            "or lower execution.micro_batch_seconds or --procs.",
+            f"or lower {memory_options}.",
         )
     cause = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
     return RankExit("crashed", f"Rank {rank} {cause}.")
@@ -213,7 +239,7 @@ class Launcher:
     def __init__(self) -> None:
         folder, rank, cores, descriptors = json.loads(sys.argv[1])
         self._folder, self.rank = Path(folder), RankInfo(**rank)
-        self.request = TrainRequest(**json.loads((self._folder / "request.json").read_text()))
+        self.request: JsonObject = json.loads((self._folder / "request.json").read_text())
         self.on_event: EventHandler | None = None
         if descriptors:
             self._events, self.on_event = socket.socket(fileno=descriptors[0]), self._send_event

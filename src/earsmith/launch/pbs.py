@@ -23,7 +23,6 @@ from earsmith.launch.scripts import (
     write_script,
 )
 from earsmith.runs.chain import JobChain
-from earsmith.runs.folder import Run
 
 if TYPE_CHECKING:
     from earsmith.settings.cluster import Cluster
@@ -59,7 +58,7 @@ _Chunk = tuple[int | None, dict[str, str]]
 
 
 def render(submission: Submission) -> str:
-    cluster, chain = submission.cluster, Run(submission.run).chain
+    cluster, chain = submission.cluster, submission.run.chain
     is_torque = cluster.scheduler == "torque" or (cluster.scheduler == "pbs" and _is_torque())
     given = read_directives(cluster, "#PBS")
     cluster, resources = (_torque_resources if is_torque else _openpbs_resources)(
@@ -71,7 +70,7 @@ def render(submission: Submission) -> str:
         limit = _seconds_of(resources["walltime"])
     resources.setdefault("walltime", wall_time(limit))
     options = {
-        "-N": job_name(submission.run),
+        "-N": job_name(submission.run.path),
         "-q": cluster.queue or cluster.partition,
         "-A": cluster.account,
         "-j": "oe",

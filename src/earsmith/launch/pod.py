@@ -24,8 +24,6 @@ def command(submission: Submission) -> list[str]:
 def environment(submission: Submission) -> dict[str, str]:
     """The pod's variables, which include earsmith's code and its requirements."""
     cluster, code = submission.cluster, _packed_package()
-    extras = ["train", *["pretrained"] * submission.needs_transformers]
-    extras += ["s3"] * submission.needs_s3 + submission.trackers
     parts = (
         code[start : start + _PART_CHARACTERS] for start in range(0, len(code), _PART_CHARACTERS)
     )
@@ -33,7 +31,7 @@ def environment(submission: Submission) -> dict[str, str]:
         "EARSMITH_JOB": "kubeflow",
         "EARSMITH_NODES": str(cluster.nodes),
         "EARSMITH_GPUS": str(cluster.gpus_per_node),
-        "EARSMITH_NEEDS": " ".join(requirements_for(extras)),
+        "EARSMITH_NEEDS": " ".join(requirements_for(["train", *submission.extras])),
         **submission.environment,
         **{name: str(value) for name, value in cluster.environment.items()},
         **{f"{CODE_PREFIX}{number:02}": part for number, part in enumerate(parts)},

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from earsmith.errors import UserError
 from earsmith.runs.chain import JobChain
+from earsmith.runs.job_folder import JobFolder
 
 if TYPE_CHECKING:
     from earsmith.settings.cluster import Cluster
@@ -39,7 +40,8 @@ _ALLOCATION = re.compile(
 @dataclass(frozen=True)
 class Submission:
     cluster: "Cluster"
-    run: Path
+    run: JobFolder
+    """With an absolute path."""
     arguments: list[str]
     """The arguments of the `earsmith` command that each node runs."""
     time_limit: float | None
@@ -49,9 +51,8 @@ class Submission:
     folders: list[Path] = field(default_factory=list)
     """The folders to bind into a container."""
     environment: dict[str, str] = field(default_factory=dict)
-    needs_s3: bool = False
-    needs_transformers: bool = False
-    trackers: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
+    """The extras of earsmith that a pod needs, beside `train`."""
 
 
 @dataclass(frozen=True)

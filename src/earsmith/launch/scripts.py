@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from earsmith.files import write_text
 from earsmith.launch.scheduler import PACKAGE_FOLDER, Submission
 from earsmith.runs.chain import MAX_TRIES, JobChain
-from earsmith.runs.folder import Run
 
 if TYPE_CHECKING:
     from earsmith.settings.cluster import Cluster
@@ -31,7 +30,7 @@ def wall_time(seconds: float) -> str:
 
 def preamble(submission: Submission) -> list[str]:
     """Lines that set the environment, $job (the chain's folder) and $node (one node's command)."""
-    cluster, chain = submission.cluster, Run(submission.run).chain
+    cluster, chain = submission.cluster, submission.run.chain
     resources = {
         "EARSMITH_NODES": cluster.nodes,
         "EARSMITH_CORES": cluster.cores,

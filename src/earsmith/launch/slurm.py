@@ -19,7 +19,6 @@ from earsmith.launch.scripts import (
     write_script,
 )
 from earsmith.runs.chain import JobChain
-from earsmith.runs.folder import Run
 
 if TYPE_CHECKING:
     from earsmith.settings.cluster import Cluster
@@ -128,7 +127,7 @@ def _script(submission: Submission) -> tuple[str, list[str]]:
         # A login shell or a module may have set these again, and the successor would obey them.
         f"unset {' '.join(sorted({*overriding, 'SLURM_CLUSTERS'}))}",
         "",
-        *chain_guard(Run(submission.run).chain),
+        *chain_guard(submission.run.chain),
         "export EARSMITH_JOB=$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0} EARSMITH_STARTED=$(date +%s)",
         f"export EARSMITH_ENDS={end_time}",
         f"srun --cpus-per-task={cluster.cores} --export=ALL --kill-on-bad-exit=0 --wait=60 "
@@ -146,7 +145,7 @@ def _own_options(submission: Submission, given: Mapping[str, str]) -> dict[str, 
     gres = [given["gres"]] if "gres" in given else []
     taken = set(given) if _gpus_in_gres(given) is not None else set(given) - {"gres"}
     options = {
-        "job-name": job_name(submission.run),
+        "job-name": job_name(submission.run.path),
         "partition": cluster.partition or cluster.queue,
         "account": cluster.account,
         "nodes": cluster.nodes,
@@ -157,7 +156,7 @@ def _own_options(submission: Submission, given: Mapping[str, str]) -> dict[str, 
         "time": limit and wall_time(limit),
         # The run pauses by its own deadline. The signal covers a limit that is cut while it runs.
         "signal": f"B:USR1@{min(max(round((limit or 3600) / 100), 5), 120)}",
-        "output": Run(submission.run).chain.log.name,
+        "output": submission.run.chain.log.name,
         "open-mode": "append",
     }
     return {

@@ -9,13 +9,12 @@ from earsmith.launch.scheduler import JobState, Scheduler, scheduler_named
 from earsmith.lock import live_holder
 from earsmith.runs.chain import MAX_TRIES, JobChain
 from earsmith.runs.folder import Run
+from earsmith.runs.job_folder import JobFolder, LabelFolder
 from earsmith.runs.metrics_faults import check_metrics, lacks_end, warn_of_damaged_metrics
 from earsmith.runs.model_files import header_of_run
 
 ACTIVE_STATES = ("pending", "running")
-DIED_REASON = (
-    "its process died without a word. The same command continues from the last checkpoint."
-)
+DIED_REASON = "its process died without a word."
 _LOG_TAIL_LINES = 200
 
 
@@ -51,9 +50,13 @@ class _RunState(NamedTuple):
     exit_status: int | None = None
 
 
-def open_run(path: str | Path) -> tuple[Run, Scheduler | None]:
+def _folder_at(path: Path) -> JobFolder:
+    return labels if (labels := LabelFolder(path)).records.is_dir() else Run(path)
+
+
+def open_run(path: str | Path) -> tuple[JobFolder, Scheduler | None]:
     """The run, and the scheduler that its last job was submitted to, if any."""
-    run = Run(Path(path))
+    run = _folder_at(Path(path))
     record = run.chain.record()
     if not record and not live_holder(run.path) and not run.state():
         raise UserError(f"{path} is not a run. Name the folder that `earsmith train -o` was given.")
@@ -67,7 +70,7 @@ def read_status(path: str | Path) -> RunStatus:
     if remote_log is None:
         state = _state_from_folder(run, jobs, was_submitted=scheduler is not None)
         progress = progress_in_metrics(run.metrics_file)
-        if state.state == "finished" and (header := header_of_run(run)):
+        if state.state == "finished" and isinstance(run, Run) and (header := header_of_run(run)):
             progress = with_model_figures(progress, header.dev_figures)
     else:
         state, progress = _state_from_pods(run.chain, jobs), progress_in_log(list(remote_log))
@@ -84,9 +87,10 @@ def read_status(path: str | Path) -> RunStatus:
 
 def check_figures(path: Path, status: RunStatus) -> None:
     """Refuse a stopped run whose last figures are damaged, since earlier ones would stand in."""
-    if status["state"] not in ("paused", "finished"):
+    run = _folder_at(path)
+    if status["state"] not in ("paused", "finished") or not isinstance(run, Run):
         return
-    state = (run := Run(path)).state_if_sound()
+    state = run.state_if_sound()
     if lacks_end(run, state) or status.get("step", 0) < state.get("step", 0):
         try:
             check_metrics(run, only_tail=True)
@@ -96,11 +100,12 @@ def check_figures(path: Path, status: RunStatus) -> None:
 
 def with_warnings(path: Path, status: RunStatus) -> RunStatus:
     """Warn of damage that its figures pass over. A poll does not, or it would repeat itself."""
-    warn_of_damaged_metrics(Run(path), only_tail=True)
+    if isinstance(run := _folder_at(path), Run):
+        warn_of_damaged_metrics(run, only_tail=True)
     return status
 
 
-def _state_from_folder(run: Run, jobs: list[JobState], *, was_submitted: bool) -> _RunState:
+def _state_from_folder(run: JobFolder, jobs: list[JobState], *, was_submitted: bool) -> _RunState:
     """The lock and the scheduler come first, since a killed process cannot update `state.json`."""
     saved, chain = run.state_if_sound(), run.chain
     if live_holder(run.path) or any(job.state == "running" for job in jobs):
@@ -116,12 +121,13 @@ def _state_from_folder(run: Run, jobs: list[JobState], *, was_submitted: bool) -
         return _RunState("failed", reason, EXIT_BUG)
     if was_submitted and saved.get("state") in (None, "finished"):
         if chain.tries():
-            reason = f"its job ended before it trained: see {chain.log}."
+            reason = f"its job ended before it {run.worked}: see {chain.log}."
             return _RunState("failed", reason, EXIT_BUG)
         if not saved:
             return _RunState("paused", "its job left the queue before it started", EXIT_PAUSED)
     if saved.get("state", "running") == "running":
-        return _RunState("failed", DIED_REASON, EXIT_BUG)
+        reason = f"{DIED_REASON} The same command continues from the last {run.saved_work}."
+        return _RunState("failed", reason, EXIT_BUG)
     statuses = {"finished": 0, "paused": EXIT_PAUSED, "failed": saved.get("exit_status", EXIT_BUG)}
     return _RunState(saved["state"], saved["reason"], statuses[saved["state"]])
 

@@ -1,8 +1,6 @@
 """Running a machine's ranks as child processes: for `--procs`, and on each node of a job."""
 
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,10 +14,12 @@ from earsmith.launch.local import EventHandler, LocalRanks, RankExit, run_ranks
 from earsmith.launch.nodes import among_nodes, cores_of_node, ranks_of_node
 from earsmith.launch.pausing import (
     NodesAbsentError,
+    granted_time,
     pause_message,
     paused_result,
     reason_to_pause,
     record_pause,
+    watching_for_pause,
 )
 from earsmith.launch.rejoining import Rounds, wait_for_predecessor
 from earsmith.launch.request import TrainRequest, TrainResult
@@ -61,7 +61,7 @@ def supervise(
             _record_crash(run, ended, again)
             if not again:
                 break
-            with copied_to(run.logs / "train.log"):
+            with copied_to(run.log_file):
                 warn(f"{ended.message}\nRestarting from the last checkpoint ({left} tries left).")
         raise JobError(ended.message)
 
@@ -72,13 +72,13 @@ def supervise_node(
     """Run one node's ranks, in a job that `train --on` submitted, and end the chain when due."""
     if folder := os.environ.get("EARSMITH_JOB_FOLDER"):
         # The submitter may have the volume mounted too.
-        with _watching_for_pause(chain, stops), _watching_folder(request) as is_deleted:
+        with watching_for_pause(chain, stops), _watching_folder(request) as is_deleted:
             return _supervise_pod(request, node, Rounds(Path(folder), node), stops, is_deleted)
     execution, is_chained = request.settings.execution, bool(node.job)
     # A node cannot restart the ranks of the others, so there the next job is the restart.
     restarts = execution.restarts if node.count == 1 else 0
     try:
-        with _watching_for_pause(chain, stops):
+        with watching_for_pause(chain, stops):
             request = request if request.trial else _with_deadline(request)
             ranks = ranks_of_node(chain, node, execution, lambda: reason_to_pause(request, stops))
             result = supervise(request, ranks, stops, restarts=restarts)
@@ -179,28 +179,7 @@ def _record_crash(run: Run, ended: RankExit, will_restart: bool) -> None:
 
 
 def _with_deadline(request: TrainRequest) -> TrainRequest:
-    """Count the time limit from when the scheduler started the job, and end before it does."""
-    started, ends = (os.environ.get(f"EARSMITH_{name}", "") for name in ("STARTED", "ENDS"))
-    began = float(started) if started.isdecimal() else request.started
-    granted = max(float(ends) - began, 1) if ends.isdecimal() else None
-    if not (limits := list(filter(None, [request.settings.execution.time_limit, granted]))):
+    began, limit = granted_time(request.started, request.settings.execution.time_limit)
+    if not limit:
         return request
-    return replace(request, started=began).overriding({"execution": {"time_limit": min(limits)}})
-
-
-@contextmanager
-def _watching_for_pause(chain: JobChain, stops: StopRequests) -> Iterator[None]:
-    done = threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.25):
-            if chain.pause_file.exists():
-                note("The scheduler asks this job to end.")
-                stops.signal = stops.signal or signal.SIGUSR1
-                return
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+    return replace(request, started=began).overriding({"execution": {"time_limit": limit}})

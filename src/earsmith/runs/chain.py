@@ -39,6 +39,8 @@ class ChainEnding(TypedDict):
 @dataclass(frozen=True)
 class JobChain:
     path: Path
+    command: str = "train"
+    """The `earsmith` command that the jobs run."""
 
     @property
     def record_file(self) -> Path:
@@ -138,5 +140,5 @@ class JobChain:
     def _damaged(self, path: Path, cause: str) -> UserError:
         return UserError(
             f"{path} is damaged ({cause}). Once the queue holds no job of this run, delete the "
-            f"folder {self.path}. The same `earsmith train` continues the run."
+            f"folder {self.path}. The same `earsmith {self.command}` continues the run."
         )

@@ -2,14 +2,13 @@
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
 from earsmith.errors import UserError
 from earsmith.files import PARTIAL_SUFFIX, remove
 from earsmith.lock import LOCK_FILE
-from earsmith.runs.chain import JobChain
+from earsmith.runs.job_folder import JobFolder
 from earsmith.runs.metrics import last_checksum
 from earsmith.runs.state import Choice as Choice
 from earsmith.runs.state import JobHardware as JobHardware
@@ -26,22 +25,13 @@ class DamagedStateError(UserError):
     """`state.json` is damaged or missing. `train` makes it again."""
 
 
-@dataclass(frozen=True)
-class Run:
-    path: Path
-
-    @property
-    def state_file(self) -> Path:
-        return self.path / "state.json"
+class Run(JobFolder):
+    command, worked, saved_work = "train", "trained", "checkpoint"
 
     @property
     def config_file(self) -> Path:
         """Written last when a run is set up, so a run without it has not begun."""
         return self.path / "config.toml"
-
-    @property
-    def metrics_file(self) -> Path:
-        return self.path / "metrics.jsonl"
 
     @classmethod
     def of_model(cls, folder: Path) -> "Run | None":
@@ -104,20 +94,8 @@ class Run:
         return self.path / "model"
 
     @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
     def downloads(self) -> Path:
         return self.path / "downloads"
-
-    @property
-    def chain(self) -> JobChain:
-        return JobChain(self.path / "job")
-
-    @property
-    def stop_files(self) -> tuple[Path, ...]:
-        return self.path / "STOP", self.path / "stop"
 
     @property
     def is_set_up(self) -> bool:
@@ -191,7 +169,7 @@ class Run:
 
     @property
     def _has_had_a_job(self) -> bool:
-        return (self.logs / "train.log").exists()
+        return self.log_file.exists()
 
     def remove_leftovers(self) -> None:
         """Delete the half-written files of a killed job. The caller must hold the lock."""

@@ -4,6 +4,7 @@ from earsmith.errors import message_for_user
 from earsmith.fence import LockLostError
 from earsmith.launch.local import Launcher, RankExit
 from earsmith.launch.pausing import paused_result
+from earsmith.launch.request import TrainRequest
 from earsmith.launch.stops import stop_requests
 from earsmith.machine.collector import spare_full_collections
 
@@ -11,6 +12,7 @@ from earsmith.machine.collector import spare_full_collections
 def main() -> None:
     spare_full_collections()
     launcher = Launcher()
+    request = TrainRequest(**launcher.request)
     with stop_requests() as stops:
         # PyTorch takes seconds to import, and a signal in that time must already mean a pause.
         from earsmith.parallel.process_group import PeerLostError
@@ -19,13 +21,13 @@ def main() -> None:
 
         try:
             result = run_job(
-                launcher.request,
+                request,
                 launcher.rank,
                 stops,
                 on_hang=lambda message: launcher.exit(RankExit("crashed", message)),
                 on_event=launcher.on_event,
                 on_forced_pause=lambda reason, cause: launcher.exit(
-                    RankExit("paused", cause, paused_result(launcher.request.run, reason))
+                    RankExit("paused", cause, paused_result(request.run, reason))
                 ),
             )
             launcher.exit(RankExit("done", result=result))

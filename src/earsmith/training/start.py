@@ -17,9 +17,10 @@ from earsmith.console import note, warn
 from earsmith.corpora.downloads import archive_named
 from earsmith.errors import EXIT_BUG, UserError, require_extra, require_utf8
 from earsmith.launch.local import LocalRanks
+from earsmith.launch.queueing import check_is_idle
 from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.launch.stops import stop_requests
-from earsmith.launch.submitting import check_is_idle, submit
+from earsmith.launch.submitting import submit
 from earsmith.launch.supervising import supervise, supervise_node
 from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, rank_from_environment
 from earsmith.launch.trackers import require_trackers

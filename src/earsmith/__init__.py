@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from earsmith.commands.evaluate import evaluate
     from earsmith.commands.export import export
     from earsmith.commands.inspect import inspect
+    from earsmith.commands.label import label
     from earsmith.commands.lm import lm
     from earsmith.commands.load import load
     from earsmith.commands.logs import logs
@@ -60,6 +61,7 @@ __all__ = [
     "evaluate",
     "export",
     "inspect",
+    "label",
     "lm",
     "load",
     "logs",

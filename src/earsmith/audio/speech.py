@@ -108,8 +108,12 @@ def _next_stretch(ahead: Stretch, is_last: bool) -> tuple[int, int]:
     return first, frames if is_last else ahead.clearest_pause(frames * 3 // 5, frames)
 
 
-def _speech_probabilities(audio: Audio) -> NDArray[np.float32]:
+def require_detector() -> None:
     require_extra("faster_whisper", "whisper", "Finding speech")
+
+
+def _speech_probabilities(audio: Audio) -> NDArray[np.float32]:
+    require_detector()
     from faster_whisper.vad import get_vad_model
 
     if not len(audio):

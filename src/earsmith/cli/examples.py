@@ -45,5 +45,9 @@ EXAMPLES = {
         "prepare cv-de.tar.gz -o stores/sample --limit 3%",
     ),
     "inspect": ("inspect stores/de",),
+    "label": (
+        "label openai/whisper-small recordings -o corpora/labelled --language de",
+        "label runs/de recordings -o corpora/labelled --second-model openai/whisper-small",
+    ),
     "doctor": ("doctor", "doctor --benchmark -o benchmark.json"),
 }

@@ -18,6 +18,8 @@ class ClipRow(TypedDict):
     text: str
     confidence: float
     speaker: NotRequired[str]
+    language: NotRequired[str]
+    """With it, `prepare` spells out numbers without being given --language."""
     labelled_by_model: NotRequired[str]
     """The model that wrote `text`. Such a row is only ever used for training."""
 

@@ -100,6 +100,8 @@ class Recogniser(ABC):
     whole_samples = WHOLE_SAMPLES
     packs_batches = False
     """Whether its linear layers skip padding, so that clips of unlike lengths gain by a batch."""
+    pads_to_window = False
+    """Whether a short clip costs it as much as one of `whole_samples`."""
 
     def __init__(self, info: ModelInfo) -> None:
         self.info = info

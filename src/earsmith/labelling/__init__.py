@@ -1,1 +1,1 @@
-"""`label`: transcribing recordings that have no text, and keeping what can be trusted."""
+"""`label`: a corpus from recordings without text, by a model whose doubtful labels are dropped."""

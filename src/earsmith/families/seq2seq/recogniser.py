@@ -41,6 +41,7 @@ class _Reading(NamedTuple):
 
 class WhisperRecogniser(Recogniser):
     whole_samples = WINDOW_SAMPLES
+    pads_to_window = True
 
     def __init__(self, info: ModelInfo, backend: Backend[Any]) -> None:
         super().__init__(info)

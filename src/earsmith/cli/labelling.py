@@ -1,0 +1,95 @@
+"""The command that makes a corpus of recordings without text."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import earsmith
+from earsmith.cli import options
+from earsmith.console import duration, note
+from earsmith.errors import EXIT_PAUSED
+
+if TYPE_CHECKING:
+    from earsmith.labelling.request import Amount, LabelResult
+
+_THRESHOLD_SOURCES = {
+    "dev": "set on dev",
+    "default": "the default; --dev sets it for this model",
+    "given": "as given",
+}
+
+
+def label(
+    model: options.Model,
+    audio: Annotated[list[str], Argument(metavar="AUDIO...", help="Recordings, or folders.")],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="DIR", help="The folder for train.jsonl.")
+    ],
+    language: Annotated[
+        str | None,
+        Option(metavar="CODE", help="Of the speech. Default: dev's, the model's own, or detected."),
+    ] = None,
+    dev: Annotated[
+        str | None,
+        Option(metavar="DATA", help="True texts to set the threshold on. Default: the run's dev."),
+    ] = None,
+    min_confidence: Annotated[
+        float | None, Option(metavar="0..1", help="Default: set on dev, or else 0.7.")
+    ] = None,
+    second_model: Annotated[
+        str | None, Option(metavar="MODEL", help="Keep only the clips on which it agrees.")
+    ] = None,
+    device: options.Device = None,
+    network: options.Network = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a corpus of recordings without text, labelled by a model."""
+    result = earsmith.label(
+        model,
+        audio,
+        output,
+        language=language,
+        dev=dev,
+        min_confidence=min_confidence,
+        second_model=second_model,
+        device=device,
+        network=network,
+    )
+    if as_json:
+        print(json.dumps(result, indent=2))
+    elif result["state"] == "finished":
+        _show(result)
+    if result["state"] == "paused":
+        note(f"Paused by {result['reason']}. The same command continues.")
+        raise Exit(EXIT_PAUSED)
+
+
+def _show(result: "LabelResult") -> None:
+    threshold, unreadable = result["threshold"], len(result["unreadable"])
+    print(
+        f"Read {result['recordings']:,} recording(s), {duration(result['audio_seconds'])}"
+        + f"; {unreadable:,} more cannot be read" * bool(unreadable)
+    )
+    print(
+        f"Least confidence: {threshold['confidence']:.3g} "
+        f"({_THRESHOLD_SOURCES[threshold['source']]})"
+    )
+    if dev := result["dev"]:
+        kept = "" if dev["kept_cer"] is None else f", with CER {dev['kept_cer']:.1%}"
+        print(
+            f"Dev: CER {dev['cer']:.1%} on {dev['clips']:,} clips; "
+            f"{dev['kept_share']:.0%} would be kept{kept}"
+        )
+    if result["dropped"]:
+        print(f"Dropped, as listed in {result['dropped_table']}:")
+    for reason, amount in result["dropped"].items():
+        print(f"  {reason}: {_amount(amount)}")
+    print(f"Wrote {result['manifest']}: {_amount(result['kept'])}, labelled by {result['model']}")
+
+
+def _amount(amount: "Amount") -> str:
+    return f"{amount['clips']:,} clip(s), {duration(amount['seconds'])}"
+
+
+COMMANDS = (label,)

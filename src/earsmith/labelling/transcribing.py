@@ -1,0 +1,213 @@
+"""One worker's share of the transcribing."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
+from earsmith.audio.speech import Stretch
+from earsmith.console import Status, duration
+from earsmith.labelling import journal
+from earsmith.labelling.dev import open_dev
+from earsmith.labelling.journal import Candidate, Entry, FailureEntry, Journals, SectionEntry
+from earsmith.labelling.plan import LabelPlan
+from earsmith.labelling.request import LabelRequest
+from earsmith.labelling.sections import Passage, Section, passages_of, sections_of
+from earsmith.labelling.teacher import Teacher
+from earsmith.store.of_run import clips_digest
+from earsmith.store.reader import Clips
+
+# Sections are transcribed and journalled in groups, of which a kill loses one at most.
+GROUP_SECONDS, GROUP_CLIPS = 100.0, 32
+DEV_SECTION_CLIPS = 8
+# A recording that is more than this part of one worker's bytes is shared among all of them.
+_SHARED_PART = 0.25
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """A section whose speech is found, and which waits for its group to fill."""
+
+    audio: str
+    section: Section
+    passages: list[Passage]
+
+
+def transcribe_share(
+    request: LabelRequest,
+    rank: int,
+    size: int,
+    device: str | None,
+    should_stop: Callable[[], bool],
+) -> bool:
+    """Do what no journal holds yet of the share of worker `rank` of `size`. True if that is all.
+
+    `should_stop` is asked between groups. An exception or a kill is as safe at any moment.
+    """
+    recordings = request.recordings()
+    models = filter(None, [request.model, request.second_model])
+    teachers = [Teacher.load(model, request, device) for model in models]
+    with open_dev(request, teachers[0]) as dev:
+        if dev:
+            teachers = [teacher.for_clips(dev) for teacher in teachers]
+        request.work_folder.mkdir(parents=True, exist_ok=True)
+        if rank == 0:
+            LabelPlan(
+                recordings=list(map(str, recordings)),
+                model_name=teachers[0].name,
+                model_keys=[teacher.key for teacher in teachers],
+                normaliser=teachers[0].recogniser.info.normaliser.to_dict(),
+                dev_digest=clips_digest(dev) if dev else None,
+            ).write(request)
+        worker = _Worker(request.work_folder, teachers, rank, size, should_stop)
+        if dev and not worker.transcribe_dev(dev):
+            return False
+    return worker.transcribe_recordings(recordings)
+
+
+def owners_of(byte_counts: Sequence[int], size: int) -> list[int | None]:
+    """Each recording's worker, or None for one whose sections go to the workers in turn.
+
+    Every worker has to decode a shared recording, so only those are shared that are too long to
+    be balanced whole. What is done already does not count, since workers start at different times.
+    """
+    most_bytes = _SHARED_PART * sum(byte_counts) / size
+    loads, owners = [(0, rank) for rank in range(size)], dict[int, int]()
+    for number in sorted(range(len(byte_counts)), key=lambda number: -byte_counts[number]):
+        if byte_counts[number] <= most_bytes:
+            load, owners[number] = loads[0]
+            heapq.heapreplace(loads, (load + byte_counts[number], owners[number]))
+    return [owners.get(number) for number in range(len(byte_counts))]
+
+
+class _Worker:
+    def __init__(
+        self,
+        folder: Path,
+        teachers: list[Teacher],
+        rank: int,
+        size: int,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self._folder, self._teachers, self._rank, self._size = folder, teachers, rank, size
+        self._should_stop, self._done = should_stop, Journals(folder)
+        self._unwritten = list[Entry]()
+
+    def transcribe_dev(self, dev: Clips) -> bool:
+        """Only the first model is needed, since the threshold is on its confidence."""
+        teacher, digest = self._teachers[0], clips_digest(dev)
+        done, texts = self._done.sections(teacher.key, digest), dev.column("raw_text").to_pylist()
+        firsts = range(0, len(dev), DEV_SECTION_CLIPS)
+        with Status(len(firsts)) as status:
+            for number in range(self._rank, len(firsts), self._size):
+                if number in done:
+                    continue
+                if self._should_stop():
+                    return False
+                rows = range(len(dev))[firsts[number] :][:DEV_SECTION_CLIPS]
+                read = teacher.read_clips([Stretch.of(dev.audio(row)) for row in rows])
+                entry = SectionEntry(
+                    kind="section",
+                    model=teacher.key,
+                    audio=digest,
+                    number=number,
+                    is_last=number == len(firsts) - 1,
+                    seconds=sum(one.duration for one in read),
+                    candidates=[
+                        one._replace(reference=texts[row])
+                        for one, row in zip(read, rows, strict=True)
+                    ],
+                )
+                journal.append(self._folder, self._rank, [entry])
+                if status.due and self._rank == 0:
+                    status.show(number + 1, f"Dev: {rows.stop:,} of {len(dev):,} clips")
+        return True
+
+    def transcribe_recordings(self, recordings: list[Path]) -> bool:
+        owners = owners_of(list(map(_byte_count, recordings)), self._size)
+        group = list[_Pending]()
+        with Status(len(recordings)) as status:
+            for number, (path, owner) in enumerate(zip(recordings, owners, strict=True)):
+                if owner not in (None, self._rank):
+                    continue
+                for pending in self._remaining(path, number if owner is None else None):
+                    if self._should_stop():
+                        return False
+                    group.append(pending)
+                    if _is_full(group):
+                        self._transcribe(group)
+                        group = []
+                    if status.due and self._rank == 0:
+                        status.show(number, _progress(number, len(recordings), pending.section))
+            self._transcribe(group)
+        return True
+
+    def _remaining(self, path: Path, first_turn: int | None) -> Iterator[_Pending]:
+        """`first_turn` says who has the first section of a shared recording."""
+        try:
+            file = self._done.identify(path)
+        except OSError:  # `finish` meets the same error, and reports it.
+            return
+        audio = file["audio"]
+        if not self._done.has(file):
+            self._unwritten.append(file)
+
+        def is_wanted(number: int) -> bool:
+            is_own = first_turn is None or (first_turn + number) % self._size == self._rank
+            return is_own and any(self._lacks(one, audio, number) for one in self._teachers)
+
+        count = self._done.section_count(self._teachers[0].key, audio)
+        if count and not any(map(is_wanted, range(count))):
+            return
+        try:
+            for section in sections_of(stream_audio(path), is_wanted):
+                yield _Pending(audio, section, passages_of(section))
+        except AudioError as error:
+            self._unwritten.append(FailureEntry(kind="failure", audio=audio, error=str(error)))
+
+    def _lacks(self, teacher: Teacher, audio: str, number: int) -> bool:
+        return number not in self._done.sections(teacher.key, audio)
+
+    def _transcribe(self, group: list[_Pending]) -> None:
+        for teacher in self._teachers:
+            lacking = [one for one in group if self._lacks(teacher, one.audio, one.section.number)]
+            passages = [passage for one in lacking for passage in one.passages]
+            read = iter(teacher.read_passages(passages))
+            for pending in lacking:
+                candidates = list(chain(*(next(read) for _ in pending.passages)))
+                self._unwritten.append(_entry(teacher, pending, candidates))
+            journal.append(self._folder, self._rank, self._unwritten)
+            self._unwritten.clear()
+
+
+def _is_full(group: list[_Pending]) -> bool:
+    seconds = sum(len(pending.section.audio) for pending in group) / SAMPLE_RATE
+    return seconds >= GROUP_SECONDS or len(group) >= GROUP_CLIPS
+
+
+def _entry(teacher: Teacher, pending: _Pending, candidates: list[Candidate]) -> SectionEntry:
+    section = pending.section
+    start = section.start / SAMPLE_RATE
+    return SectionEntry(
+        kind="section",
+        model=teacher.key,
+        audio=pending.audio,
+        number=section.number,
+        is_last=section.is_last,
+        seconds=len(section.audio) / SAMPLE_RATE,
+        candidates=[one._replace(offset=round(start + one.offset, 3)) for one in candidates],
+    )
+
+
+def _progress(number: int, count: int, section: Section) -> str:
+    within = f", at {duration(section.start / SAMPLE_RATE)}" if section.number else ""
+    return f"Labelling: recording {number + 1:,} of {count:,}{within}"
+
+
+def _byte_count(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0

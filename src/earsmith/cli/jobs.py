@@ -1,6 +1,7 @@
 """The commands that follow and stop a run, wherever it trains."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +15,7 @@ from earsmith.console import duration
 if TYPE_CHECKING:
     from earsmith.launch.status import RunStatus
 
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder that `train -o` was given.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="The -o of `train` or `label`.")]
 
 
 def status(run: RunFolder, as_json: options.Json = False) -> None:
@@ -42,6 +43,10 @@ def wait(run: RunFolder, as_json: options.Json = False) -> None:
 def cancel(run: RunFolder, as_json: options.Json = False) -> None:
     """Save a checkpoint, and stop all of a run's jobs."""
     _show(earsmith.cancel(run), as_json)
+
+
+def show_submitted(job: str, folder: str) -> None:
+    print(f"Submitted job {job}. Follow it with: earsmith logs {shlex.quote(folder)} --follow")
 
 
 def _show(result: "RunStatus", as_json: bool) -> None:

@@ -35,6 +35,25 @@ Assignments = Annotated[
 Device = Annotated[
     str | None, Option(metavar="auto|cpu|cuda", help="Default: a GPU if there is one.")
 ]
+TimeLimit = Annotated[
+    str | None, Option(metavar="TIME", help="How long one job may run. It pauses before then.")
+]
+On = Annotated[
+    str | None, Option(metavar="slurm|pbs|kubeflow|PROFILE", help="Submit it to a cluster.")
+]
+Nodes = Annotated[int | None, Option(metavar="N", help="With --on. Default: 1.")]
+GpusPerNode = Annotated[int | None, Option(metavar="N", help="Default: 0.")]
+CpusPerNode = Annotated[int | None, Option(metavar="N", help="Default: 6 per GPU, or 4.")]
+Memory = Annotated[str | None, Option(metavar="64G", help="On each node.")]
+Image = Annotated[
+    str | None, Option(metavar="NAME", help="An Apptainer image; on Kubeflow, a container image.")
+]
+Volume = Annotated[
+    str | None, Option(metavar="CLAIM", help="Kubeflow: the volume for corpus and run.")
+]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Print the script or manifest, and submit nothing.")
+]
 Model = Annotated[str, Argument(help="A run, a saved or exported model, or a Hugging Face model.")]
 Data = Annotated[str, Argument(help="A store or a raw corpus: a path or a URL.")]
 ScoredSplit = Annotated[str | None, Option(metavar="train|dev|test|all", help="Default: test.")]

@@ -1,7 +1,6 @@
 """The commands that train."""
 
 import json
-import shlex
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +9,7 @@ from typer import Argument, Exit, Option
 
 import earsmith
 from earsmith.cli import options
+from earsmith.cli.jobs import show_submitted
 from earsmith.cli.streams import until_reader_leaves
 from earsmith.errors import EXIT_PAUSED
 from earsmith.launch.stops import stop_requests
@@ -56,9 +56,7 @@ def train(
     budget: Annotated[
         str | None, Option(metavar="TIME", help="How long the whole training takes, such as 10m.")
     ] = None,
-    time_limit: Annotated[
-        str | None, Option(metavar="TIME", help="How long one job may run. It pauses before then.")
-    ] = None,
+    time_limit: options.TimeLimit = None,
     seed: Annotated[int | None, Option(metavar="N", help="Change it for a repeat run.")] = None,
     procs: Annotated[
         int | None, Option(metavar="N", help="Processes. Default: one per GPU, or one.")
@@ -82,28 +80,17 @@ def train(
     trial: Annotated[
         bool, Option("--trial", help="Time a few steps, print a forecast, and keep nothing.")
     ] = False,
-    on: Annotated[
-        str | None, Option(metavar="slurm|pbs|kubeflow|PROFILE", help="Submit it to a cluster.")
-    ] = None,
-    nodes: Annotated[int | None, Option(metavar="N", help="With --on. Default: 1.")] = None,
-    gpus_per_node: Annotated[int | None, Option(metavar="N", help="Default: 0.")] = None,
-    cpus_per_node: Annotated[
-        int | None, Option(metavar="N", help="Default: 6 per GPU, or 4.")
-    ] = None,
-    memory: Annotated[str | None, Option(metavar="64G", help="On each node.")] = None,
-    image: Annotated[
-        str | None,
-        Option(metavar="NAME", help="An Apptainer image; on Kubeflow, a container image."),
-    ] = None,
-    volume: Annotated[
-        str | None, Option(metavar="CLAIM", help="Kubeflow: the volume for corpus and run.")
-    ] = None,
+    on: options.On = None,
+    nodes: options.Nodes = None,
+    gpus_per_node: options.GpusPerNode = None,
+    cpus_per_node: options.CpusPerNode = None,
+    memory: options.Memory = None,
+    image: options.Image = None,
+    volume: options.Volume = None,
     stage: Annotated[
         str | None, Option(metavar="DIR", help="Copy the store to this folder on each node.")
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the script or manifest, and submit nothing.")
-    ] = False,
+    dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a model. The same command continues a run that was stopped."""
@@ -159,8 +146,7 @@ def _show(result: "TrainResult", as_json: bool) -> None:
     elif result["state"] == "dry-run":
         print(result["script"], end="")
     elif result["state"] == "submitted":
-        run = shlex.quote(result["run"])
-        print(f"Submitted job {result['job']}. Follow it with: earsmith logs {run} --follow")
+        show_submitted(result["job"], result["run"])
     elif result["state"] == "finished":
         print(f"The run is finished. Its model is in {result['model']}")
 

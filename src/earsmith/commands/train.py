@@ -9,7 +9,7 @@ from earsmith.corpora.downloads import archive_named
 from earsmith.errors import UserError
 from earsmith.launch.request import TrainRequest, TrainResult
 from earsmith.remote.places import is_url, local_name, place_named, run_path
-from earsmith.settings.cluster import cluster_named
+from earsmith.settings.cluster import cluster_asked_for
 from earsmith.settings.data import Storage
 from earsmith.settings.overrides import recorded_keys, train_overrides
 from earsmith.training.callbacks.base import Callback
@@ -98,9 +98,7 @@ def train(
         trial=trial,
         started=time.time(),
     )
-    if not on:
-        if dry_run or any(value is not None for value in resources.values()):
-            raise UserError("--nodes, --image, --dry-run and the like are for a cluster. Add --on.")
+    if not (cluster := cluster_asked_for(on, resources, dry_run=dry_run)):
         listed = callbacks or ()
         return train_here(request, listed if isinstance(listed, Sequence) else [listed])
     if callbacks:
@@ -108,9 +106,6 @@ def train(
             "Callbacks run in the process that calls train, and a submitted job outlives it. "
             "Leave out `on`, and call train from a script that you submit yourself."
         )
-    cluster = cluster_named(str(on), resources)
-    if volume and not cluster.scheduler.startswith("kubeflow"):
-        raise UserError("--volume would have no effect: only Kubeflow mounts one. Leave it out.")
     return train_on_cluster(request, cluster, dry_run=dry_run)
 
 

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -231,6 +232,14 @@ def _read_exit(folder: Path, rank: int, status: int | None, memory_options: str)
         )
     cause = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
     return RankExit("crashed", f"Rank {rank} {cause}.")
+
+
+def crash_report(rank: int, error: Exception) -> str:
+    return f"{rank_name(rank)} failed:\n{''.join(traceback.format_exception(error)).rstrip()}"
+
+
+def rank_name(rank: int) -> str:
+    return f"Rank {rank} on {socket.gethostname()}"
 
 
 class Launcher:

@@ -113,6 +113,20 @@ class Cluster(Section):
         )
 
 
+def cluster_asked_for(
+    on: str | Path | None, flags: Mapping[str, Any], *, dry_run: bool
+) -> Cluster | None:
+    """None without `on`. A flag that would have no effect is refused."""
+    if not on:
+        if dry_run or any(value is not None for value in flags.values()):
+            raise UserError("--nodes, --image, --dry-run and the like are for a cluster. Add --on.")
+        return None
+    cluster = cluster_named(str(on), flags)
+    if flags["volume"] and not cluster.scheduler.startswith("kubeflow"):
+        raise UserError("--volume would have no effect: only Kubeflow mounts one. Leave it out.")
+    return cluster
+
+
 def cluster_named(on: str, flags: Mapping[str, Any]) -> Cluster:
     """`on` is a scheduler, a profile's file, or a profile's name in ~/.config/earsmith."""
     given = {key: value for key, value in flags.items() if value is not None}

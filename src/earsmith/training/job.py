@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from earsmith.console import copied_to
 from earsmith.errors import EXIT_BUG, EXIT_USER, message_for_user
 from earsmith.fence import Fence, fenced
+from earsmith.launch.local import crash_report, rank_name
 from earsmith.launch.pausing import record_pause
 from earsmith.launch.request import TrainRequest
 from earsmith.launch.stops import StopRequests
@@ -36,7 +37,7 @@ class Job:
 
     @property
     def rank_name(self) -> str:
-        return _rank_name(self.group.rank)
+        return rank_name(self.group.rank)
 
     def begin(self) -> None:
         """Count this job in `state.json`, and start its log. Only rank 0 calls this."""
@@ -98,11 +99,3 @@ class Job:
         if self.owns_state:
             with suppress(OSError):  # The fault may be a full disk.
                 self.run.record("failed", reason, exit_status=exit_status)
-
-
-def crash_report(rank: int, error: Exception) -> str:
-    return f"{_rank_name(rank)} failed:\n{''.join(traceback.format_exception(error)).rstrip()}"
-
-
-def _rank_name(rank: int) -> str:
-    return f"Rank {rank} on {socket.gethostname()}"

@@ -2,7 +2,7 @@
 
 from earsmith.errors import message_for_user
 from earsmith.fence import LockLostError
-from earsmith.launch.local import Launcher, RankExit
+from earsmith.launch.local import Launcher, RankExit, crash_report
 from earsmith.launch.pausing import paused_result
 from earsmith.launch.request import TrainRequest
 from earsmith.launch.stops import stop_requests
@@ -16,7 +16,6 @@ def main() -> None:
     with stop_requests() as stops:
         # PyTorch takes seconds to import, and a signal in that time must already mean a pause.
         from earsmith.parallel.process_group import PeerLostError
-        from earsmith.training.job import crash_report
         from earsmith.training.run_job import run_job
 
         try:

@@ -25,7 +25,7 @@ ETCD_REQUEST_BYTES = 1_572_864
 
 def manifest_for(mount="/mnt/earsmith", overrides=None):
     request = TrainRequest(
-        data="absent", output="run", overrides=overrides or {}, trial=False, started=0
+        data=["absent"], output="run", overrides=overrides or {}, trial=False, started=0
     )
     cluster = Cluster(scheduler="kubeflow", mount=str(mount))
     return kubeflow.manifest(submitting._for_pods(request, cluster), "job")

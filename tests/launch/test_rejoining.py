@@ -48,7 +48,7 @@ def test_a_pod_that_waits_for_another_pauses_at_its_time_limit(tmp_path, monkeyp
     monkeypatch.setenv("EARSMITH_JOB_FOLDER", str(tmp_path / "job"))
     overrides = {"execution": {"time_limit": 60}}
     request = TrainRequest(
-        data="", output=str(tmp_path), overrides=overrides, trial=False, started=0
+        data=[""], output=str(tmp_path), overrides=overrides, trial=False, started=0
     )
     node = Node(0, 2, "", "")
     result = supervising.supervise_node(request, request.run.chain, node, StopRequests())
@@ -68,7 +68,7 @@ def test_a_pod_waits_for_the_lock_of_the_one_that_it_replaces(tmp_path):
 def test_each_checkpoint_renews_a_pods_restarts(tmp_path, monkeypatch):
     overrides = {"execution": {"restarts": 2}}
     request = TrainRequest(
-        data="", output=str(tmp_path), overrides=overrides, trial=False, started=0
+        data=[""], output=str(tmp_path), overrides=overrides, trial=False, started=0
     )
     saved_steps = [10, 20, 30, 40, 40, 40, 50]
 

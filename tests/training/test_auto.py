@@ -26,7 +26,7 @@ LAPTOP = Hardware(torch.device("cpu"), gpus=0, cores=2, memory_bytes=16e9)
 def request_for(language, seconds=None, **model):
     overrides = {"model": {"name": "auto", **model}, "data": {"language": language}}
     overrides["length"] = {"budget": seconds}
-    return TrainRequest(data="", output="", overrides=overrides, trial=False, started=0)
+    return TrainRequest(data=[""], output="", overrides=overrides, trial=False, started=0)
 
 
 @pytest.fixture

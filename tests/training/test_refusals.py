@@ -42,7 +42,7 @@ def recipe_of(store, tmp_path_factory):
             PRETRAINED[name](folder / name)
         named = {"model.name": name if name in PRESETS else str(folder / name)}
         overrides = asked_settings(None, settings, named)
-        request = TrainRequest(data="", output="", overrides=overrides, trial=False, started=0)
+        request = TrainRequest(data=[""], output="", overrides=overrides, trial=False, started=0)
         return choose_recipe(request, train, Hardware(torch.device("cpu"), 0, cores=2), 1.0)
 
     return recipe

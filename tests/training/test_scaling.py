@@ -36,7 +36,7 @@ def resolve(store, tmp_path):
                 PRETRAINED[name](tmp_path)
             name = str(tmp_path)
         overrides["model"] = {"name": name} | ({"layers": 1} if name in PRESETS else {})
-        request = TrainRequest(data="", output="", overrides=overrides, trial=False, started=0)
+        request = TrainRequest(data=[""], output="", overrides=overrides, trial=False, started=0)
         hardware = Hardware(torch.device("cpu"), gpus, cores=8, ranks=max(gpus, 1))
         recipe = choose_recipe(request, train, hardware, hours * 3600 / train.seconds)
         with torch.device("meta"):

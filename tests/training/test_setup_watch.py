@@ -18,7 +18,7 @@ from earsmith.training import setup_watch
 
 def request_for(folder, **execution):
     overrides = {"execution": execution}
-    return TrainRequest(data="", output=str(folder), overrides=overrides, trial=False, started=0)
+    return TrainRequest(data=[""], output=str(folder), overrides=overrides, trial=False, started=0)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def demo(
 
 
 def train(
-    data: Annotated[str, Argument(help="A store or a raw corpus: a path, a URL, or a link.")],
+    data: Annotated[list[str], Argument(help="Stores or raw corpora: paths, URLs or links.")],
     output: Annotated[Path, Option("--output", "-o", metavar="RUN", help="The run's folder.")],
     model: Annotated[
         str | None,

@@ -3,7 +3,7 @@
 from typing import cast
 
 from earsmith.inference.results import EvaluationResult
-from earsmith.scoring.metric import Confusion, Rates, rate_label, rates_in
+from earsmith.scoring.metric import Confusion, Rates, describe_rates, rate_label, rates_in
 
 _SHOWN_GROUPS, _SHOWN_CONFUSIONS = 10, 10
 # The keys of the numerator and the denominator, for the rates that are shown with them.
@@ -17,6 +17,8 @@ def show(result: EvaluationResult) -> None:
             f"{result['substitutions']:,} substitutions, {result['deletions']:,} deletions, "
             f"{result['insertions']:,} insertions"
         )
+    if by_corpus := result.get("by_corpus"):
+        _show_corpora(by_corpus)
     if result.get("confusions"):
         _show_confusions(result["confusions"])
     if "confusion" in result:
@@ -45,6 +47,15 @@ def _show_rates(result: EvaluationResult) -> None:
     if interval := values.get(f"{headline}_interval"):
         low, high = cast(list[float], interval)
         print(f"95% interval: {low:.1%} to {high:.1%}, by resampling {result['resampled']}s")
+
+
+def _show_corpora(by_corpus: dict[str, Rates]) -> None:
+    print("\nby corpus")
+    width = max(map(len, by_corpus))
+    for name, figures in by_corpus.items():
+        print(
+            f"  {name:<{width}}  {figures['clips']:>6,} clips  {describe_rates(rates_in(figures))}"
+        )
 
 
 def _show_confusions(confusions: list[Confusion]) -> None:

@@ -48,4 +48,4 @@ def prepare(
         Settings, asked_settings(config and local_name(config, "--config"), settings, flags)
     )
     check_only_data(settings or {})
-    return summarise(build_store(paths, place_named(output), asked.data))
+    return summarise(build_store(paths, place_named(output), asked.data.of_store))

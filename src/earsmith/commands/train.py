@@ -1,5 +1,6 @@
 """`train`: start a run or continue it, in this process, in several, or as a launcher's rank."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from earsmith.training.start import train_here, train_on_cluster
 
 
 def train(
-    data: str | Path,
+    data: str | Path | Sequence[str | Path],
     output: str | Path,
     *,
     model: str | None = None,
@@ -54,7 +55,8 @@ def train(
 ) -> TrainResult:
     """Train on a store or a raw corpus, in the run folder `output`. The same call continues.
 
-    `data` may be a URL, such as `s3://bucket/store`, but `output` may not.
+    `data` may be a list of several, which `data.weights` mixes. Each may be a URL, such as
+    `s3://bucket/store`, but `output` may not.
     `settings` maps dotted keys to values. Times are seconds, or text such as `10m`. The result's
     `state` is `finished` or `paused`, with `step`, the dev figures and the `model` folder; or
     `trial`, with the forecast. With `on`, a scheduler or a profile, it is `submitted`, with the
@@ -91,7 +93,7 @@ def train(
     }
     config = config and local_name(config, "--config")
     request = TrainRequest(
-        data=_data_name(data),
+        data=list(map(_data_name, [data] if isinstance(data, str | os.PathLike) else data)),
         output=str(run_path(output)),
         overrides=train_overrides(config, settings, flags, lengths),
         recorded=recorded_keys(config, settings, flags),

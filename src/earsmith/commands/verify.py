@@ -56,8 +56,8 @@ def _check(place: Place, found: Verification) -> str:
         verify_run_files(run, found)
         if _is_model(run.model) or run.state_if_sound().get("state") == "finished":
             verify_model(run.model, found)
-        if _is_store(run.data):
-            verify_store(run.data, found)
+        for store in filter(_is_store, [run.data, *sorted(run.data.glob("[0-9]*"))]):
+            verify_store(store, found)
         return "run"
     if _is_model(folder):
         verify_model(folder, found)

@@ -21,7 +21,6 @@ from earsmith.runs.folder import Run
 from earsmith.scoring.metric import Metric
 from earsmith.store.datasets import ALL, open_raw_split, open_split
 from earsmith.store.list_clips import clean_label
-from earsmith.store.of_run import needed_store
 from earsmith.store.reader import Clips
 from earsmith.store.remote import holds_store
 from earsmith.text.languages import UNKNOWN, base_of
@@ -88,9 +87,7 @@ def open_references(
     data: Place, split: str | None, normaliser: Normaliser, *, needs_audio: bool
 ) -> Iterator[References]:
     """The clips that `evaluate` would score for a model with this normaliser."""
-    if isinstance(data, Path) and Run(data).config_file.exists():
-        data = needed_store(Run(data), "the store or the corpus in its place").place
-    if needs_audio or holds_store(data):
+    if needs_audio or holds_store(data) or (isinstance(data, Path) and Run(data).is_set_up):
         with open_split(data, split, normaliser) as (clips, split):
             yield _of_clips(clips, split, normaliser.language)
         return

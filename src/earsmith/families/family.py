@@ -11,6 +11,7 @@ from earsmith.errors import UserError
 from earsmith.scoring.error_rates import ErrorRates
 from earsmith.scoring.metric import Metric
 from earsmith.settings.recipe import TextSettings
+from earsmith.store.combined import store_numbers, stores_in
 from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import (
     SavedTokenizer,
@@ -62,9 +63,16 @@ class Family:
         is_asked = settings.case_and_punctuation
         if not (self.writes_sentences if is_asked is None else is_asked):
             return clips.column("text")
-        store, raw = clips.store, clips.store.column("raw_text")
-        sample = raw.take(spread_rows(len(raw), STYLE_SAMPLE)).to_pylist()
-        written = WrittenForm.of(sample, store.normaliser, spoken_only=not self.writes_sentences)
+        forms = []
+        for store in stores_in(clips.store):  # Each has its own conventions of case.
+            raw, normaliser = store.column("raw_text"), clips.store.normaliser
+            sample = raw.take(spread_rows(len(raw), STYLE_SAMPLE)).to_pylist()
+            forms.append(WrittenForm.of(sample, normaliser, spoken_only=not self.writes_sentences))
+        numbers = iter(store_numbers(clips))
+
+        def written(raw_text: str) -> str:
+            return forms[int(next(numbers))](raw_text)
+
         chunks = text_chunks(clips.column("raw_text"))
         return pa.chunked_array([list(map(written, c.to_pylist())) for c in chunks], pa.string())
 

@@ -50,6 +50,7 @@ def split_score(result: SplitScore, split: str) -> SplitScore:
     """The part of an evaluation's result that is kept."""
     rates = rates_in(result)
     keys = {"clips", "headline", "lm", *rates, *(f"{name}_interval" for name in rates)}
+    keys |= {"by_corpus"} if result.get("by_corpus") else set()
     return cast(SplitScore, {k: v for k, v in result.items() if k in keys} | {"split": split})
 
 

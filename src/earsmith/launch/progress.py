@@ -11,8 +11,8 @@ Figures = dict[str, float | None]
 
 RECORD_PREFIX = "earsmith-progress "
 _STEP_KEYS = ("step", "epoch", "loss", "elapsed_seconds", "fraction")
-# Every evaluation records these beside its scores, whatever the model.
-_NOT_SCORES = ("dev_loss", "dev_clips")
+# An evaluation records these beside its scores on the whole of dev, whatever the model.
+_NOT_SCORES = ("dev_loss", "dev_clips", "dev_by_corpus")
 
 
 def progress_in_metrics(path: Path) -> Figures:

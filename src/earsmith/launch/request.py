@@ -7,17 +7,45 @@ from pathlib import Path
 from typing import Literal, Required, TypedDict
 
 from earsmith.corpora.downloads import archive_named
-from earsmith.remote.places import is_url, place_named
+from earsmith.remote.places import Place, is_url, place_named
 from earsmith.remote.url import Url
 from earsmith.runs.folder import Run
 from earsmith.settings.loading import Tables, merged, validated
 from earsmith.settings.run import Settings
 
 
+@dataclass(frozen=True)
+class NamedCorpus:
+    """One of the DATA that `train` was given."""
+
+    name: str
+    own_store: Path
+    """Where the run prepares it, if it is raw."""
+    downloads: Path
+    """Where the run fetches it to, if it is a link."""
+
+    @property
+    def url(self) -> Url | None:
+        """`name`, if it is read through fsspec."""
+        is_remote = is_url(self.name) and not archive_named(self.name)
+        return url if is_remote and isinstance(url := place_named(self.name), Url) else None
+
+    @property
+    def place(self) -> Place:
+        if archive := archive_named(self.name):
+            return self.downloads / archive.name
+        return self.url or Path(self.name)
+
+    @property
+    def shown(self) -> str:
+        """`name` for a message. A link's query may be its token."""
+        return self.name.partition("?")[0] if is_url(self.name) else self.name
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainRequest:
-    data: str
-    """The path or URL of a store or a raw corpus, or a link to an archive."""
+    data: list[str]
+    """For each corpus: the path or URL of a store or a raw corpus, or a link to an archive."""
     output: str
     overrides: Tables
     """The settings that the user gave, by table. They beat every default."""
@@ -34,15 +62,17 @@ class TrainRequest:
         return Run(Path(self.output))
 
     @property
-    def data_url(self) -> Url | None:
-        """`data`, if it is read through fsspec."""
-        is_remote = is_url(self.data) and not archive_named(self.data)
-        return url if is_remote and isinstance(url := place_named(self.data), Url) else None
-
-    @property
-    def shown_data(self) -> str:
-        """`data` for a message. A link's query may be its token."""
-        return self.data.partition("?")[0] if is_url(self.data) else self.data
+    def corpora(self) -> list[NamedCorpus]:
+        run, count = self.run, len(self.data)
+        # Two links may end in the same name, so each has its own folder.
+        return [
+            NamedCorpus(
+                name,
+                own_store=run.own_store(number, count),
+                downloads=run.downloads / str(number + 1) if count > 1 else run.downloads,
+            )
+            for number, name in enumerate(self.data)
+        ]
 
     @cached_property
     def settings(self) -> Settings:
@@ -84,6 +114,8 @@ class TrainResult(Forecast, total=False):
     dev_wer: float
     dev_cer: float
     dev_accuracy: float
+    dev_by_corpus: dict[str, dict[str, float]]
+    """With several corpora: `clips` and the rates of each that has dev clips, by its name."""
     dev_wer_with_lm: float
     dev_cer_with_lm: float
     dev_wer_before: float

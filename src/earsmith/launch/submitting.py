@@ -10,7 +10,7 @@ from typing import cast
 from earsmith.console import note
 from earsmith.corpora.downloads import archive_named, fetch_into
 from earsmith.launch.queueing import enqueue, on_shared_files, place_on_volume
-from earsmith.launch.request import TrainRequest, TrainResult
+from earsmith.launch.request import NamedCorpus, TrainRequest, TrainResult
 from earsmith.launch.scheduler import Submission
 from earsmith.launch.trackers import tracker_environment, trackers_of
 from earsmith.settings.cluster import Cluster
@@ -34,15 +34,17 @@ def submit(request: TrainRequest, cluster: Cluster, *, dry_run: bool) -> TrainRe
 
 def _for_nodes(request: TrainRequest, cluster: Cluster, dry_run: bool) -> Submission:
     """For Slurm and PBS, whose nodes see the same files as this machine."""
-    run, corpus = request.run, Path(request.data)
-    if archive := archive_named(request.data):  # Compute nodes may have no network.
-        corpus = run.downloads / archive.name if dry_run else fetch_into(archive, run.downloads)
+    run, places = request.run, [corpus.place for corpus in request.corpora]
+    for corpus in () if dry_run else request.corpora:
+        if archive := archive_named(corpus.name):  # Compute nodes may have no network.
+            fetch_into(archive, corpus.downloads)
+    corpora = [place for place in places if isinstance(place, Path)]
     overrides = flattened(request.overrides)
     named = (Path(str(value)) for key, value in overrides.items() if key in _PATH_KEYS)
     name = request.settings.model.name or ""
     if limit := request.settings.execution.time_limit or cluster.time_limit:
         request = request.overriding({"execution": {"time_limit": limit}})
-    data = request.data if request.data_url else str(corpus.absolute())
+    data = [str(place.absolute() if isinstance(place, Path) else place) for place in places]
     on_nodes = replace(request, data=data, output=str(run.path.absolute()))
     submission = Submission(
         cluster=cluster,
@@ -53,21 +55,14 @@ def _for_nodes(request: TrainRequest, cluster: Cluster, dry_run: bool) -> Submis
         environment=tracker_environment(request.settings.execution),
     )
     uses_hub = is_on_hub(name) or name == AUTO
-    return on_shared_files(submission, [corpus, *named], uses_hub=uses_hub, dry_run=dry_run)
+    return on_shared_files(submission, [*corpora, *named], uses_hub=uses_hub, dry_run=dry_run)
 
 
 def _for_pods(request: TrainRequest, cluster: Cluster) -> Submission:
     """For Kubeflow. Paths are the pod's, and start from the volume unless they are absolute."""
     run = request.run
     in_pod = replace(request, output=place_on_volume(run.path, cluster.mount, "runs"))
-    if url := request.data_url:
-        note(f"The first pod reads {url}, so it needs credentials of its own. None are sent.")
-    elif not archive_named(request.data, even_if_here=True):
-        in_pod = replace(in_pod, data=posixpath.join(cluster.mount, request.data))
-        note(
-            f"The pods read the corpus from {in_pod.data}, which must be on the volume or in the "
-            "image."
-        )
+    in_pod = replace(in_pod, data=[_name_in_pod(one, cluster.mount) for one in request.corpora])
     for key, value in flattened(request.overrides).items():
         if key in _PATH_KEYS and key != "model.name":
             table, name = key.split(".")
@@ -78,7 +73,9 @@ def _for_pods(request: TrainRequest, cluster: Cluster) -> Submission:
     note(f"The run is kept in {in_pod.output}, on the volume {cluster.volume}.")
     model = request.settings.model
     is_pretrained = "/" in (model.name or "") or model.name == AUTO or bool(model.init)
-    extras = ["pretrained"] * is_pretrained + ["s3"] * bool(url and url.is_s3)
+    extras = ["pretrained"] * is_pretrained + ["s3"] * any(
+        one.url and one.url.is_s3 for one in request.corpora
+    )
     return Submission(
         cluster=cluster,
         run=run,
@@ -94,12 +91,22 @@ def _for_pods(request: TrainRequest, cluster: Cluster) -> Submission:
     )
 
 
+def _name_in_pod(corpus: NamedCorpus, mount: str) -> str:
+    if url := corpus.url:
+        note(f"The first pod reads {url}, so it needs credentials of its own. None are sent.")
+    if url or archive_named(corpus.name, even_if_here=True):
+        return corpus.name
+    path = posixpath.join(mount, corpus.name)
+    note(f"The pods read the corpus from {path}, which must be on the volume or in the image.")
+    return path
+
+
 def _arguments(request: TrainRequest, *, joined: bool = False) -> list[str]:
     """The command line, after `earsmith`, that makes the same request.
 
     With `joined` a setting is one word, since a TrainJob takes at most 128.
     """
-    words = ["train", request.data, "-o", request.output, *["--trial"] * request.trial]
+    words = ["train", *request.data, "-o", request.output, *["--trial"] * request.trial]
     for key, value in flattened(request.overrides).items():
         if value is not None:
             setting = f"{key}={_toml(value, bare=True)}"

@@ -55,6 +55,8 @@ class Examples:
     """The length that the model pads every example to, if it has one."""
     buckets: NDArray[np.int64] | None = None
     """In a step: the bucket of each example, counted from 0."""
+    epoch_keys: NDArray[np.int64] | None = None
+    """A distinct number for each entry of `epoch_rows`, if a clip may come more than once."""
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -76,8 +78,13 @@ class Examples:
 
     @property
     def first_rows(self) -> NDArray[np.int64]:
-        """Each example's first clip, which identifies it within an epoch."""
+        """Each example's first clip."""
         return self.epoch_rows[self.starts]
+
+    @property
+    def keys(self) -> NDArray[np.int64]:
+        """What identifies each example within an epoch, and seeds its augmentation."""
+        return self.first_rows if self.epoch_keys is None else self.epoch_keys[self.starts]
 
     @property
     def rows(self) -> list[list[int]]:

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     WEIGHTS = 7
     JOIN = 8
     TARGET = 9
+    MIX = 16
 
 
 def seed_of(stream: Stream, *position: int) -> int:

@@ -72,6 +72,10 @@ class Run(JobFolder):
     def data(self) -> Path:
         return self.path / "data"
 
+    def own_store(self, number: int, count: int) -> Path:
+        """Where a raw corpus is prepared, given its place among the run's `count` corpora."""
+        return self.data / str(number + 1) if count > 1 else self.data
+
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from earsmith.checksums import bytes_checksum, file_checksum, with_checksum
 from earsmith.errors import NewerFormatError, UserError, require_utf8
@@ -38,8 +38,11 @@ _SHAPE = {
     "training": dict,
 }
 
-DevFigures = dict[str, float | None]
-"""`dev_loss`, `dev_clips`, and each rate of the model's metric, such as `dev_wer`."""
+DevFigures = dict[str, Any]
+"""`dev_loss`, `dev_clips`, and each rate of the model's metric, such as `dev_wer`.
+
+With several corpora, `dev_by_corpus` has `clips` and the rates of each, by its name.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)

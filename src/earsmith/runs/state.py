@@ -1,15 +1,18 @@
 """`state.json`: how a run's last job ended, and the facts that outlive a job."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from earsmith.checksums import with_checksum
 from earsmith.errors import NewerFormatError
 from earsmith.files import write_json
 from earsmith.runs.records import has_type, read_record
 
-RUN_VERSION = 1
+# Only a run on several stores has version 2, so that a release which knows one store refuses it,
+# and still opens every other run.
+RUN_VERSION, VERSION_OF_ONE_STORE = 2, 1
 State = Literal["running", "paused", "finished", "failed"]
 
 
@@ -31,7 +34,26 @@ class Choice(TypedDict):
     """Spent on trying candidates. They count towards the budget."""
 
 
-class RunFacts(TypedDict, total=False):
+class StoreFacts(TypedDict, total=False):
+    """How a run knows a store that it trains on."""
+
+    store: str
+    """Its fingerprint."""
+    store_sound: list[str]
+    """Its `sound_checksums`. The fingerprint knows only the sizes of the corpus's files."""
+    store_places: list[str]
+    owns_store: bool
+    """Whether `train` prepared the store itself, in `data/`."""
+
+
+class CorpusFacts(StoreFacts):
+    """One of several stores."""
+
+    name: str
+    language: str
+
+
+class RunFacts(StoreFacts, total=False):
     """What `state.json` holds beside the state. A run that has not come far lacks most of it."""
 
     job: int
@@ -40,13 +62,10 @@ class RunFacts(TypedDict, total=False):
     family: str
     parameters: int
     """Of the model. A job decides by it whether to shard."""
-    store: str
-    """The fingerprint of the store that the run trains on."""
-    store_sound: list[str]
-    """Its `sound_checksums`. The fingerprint knows only the sizes of the corpus's files."""
-    store_places: list[str]
-    owns_store: bool
-    """Whether `train` prepared the store itself, in `data/`."""
+    corpora: list[CorpusFacts]
+    """Only with several stores. The run's own `StoreFacts` are then those of them all as one."""
+    language: str
+    """Only with several stores: the language whose rules apply to them all."""
     blocklist: str | None
     """A digest of the clips that `data.exclude` named."""
     clips: str
@@ -65,7 +84,7 @@ class RunFacts(TypedDict, total=False):
     audio_seconds: float
     decay_step: int | None
     choice: Choice
-    before: dict[str, float | None]
+    before: dict[str, Any]
     """The dev figures of the weights that fine-tuning began from."""
 
 
@@ -99,7 +118,8 @@ def read_state(path: Path, *, is_set_up: bool) -> RunState:
 
 
 def write_state(path: Path, state: State, reason: str, facts: RunFacts) -> None:
-    head = {"format": _FORMAT, "version": RUN_VERSION, "state": state, "reason": reason}
+    version = RUN_VERSION if "corpora" in facts else VERSION_OF_ONE_STORE
+    head = {"format": _FORMAT, "version": version, "state": state, "reason": reason}
     now = datetime.now(UTC).isoformat(timespec="seconds")
     write_json(path, with_checksum({**head, **facts_in(facts), "updated": now}))
 
@@ -107,3 +127,8 @@ def write_state(path: Path, state: State, reason: str, facts: RunFacts) -> None:
 def facts_in(state: RunFacts, *left_out: str) -> RunFacts:
     dropped = _FILE_KEYS.union(left_out)
     return cast(RunFacts, {key: value for key, value in state.items() if key not in dropped})
+
+
+def stores_recorded_in(facts: RunFacts) -> Sequence[StoreFacts]:
+    """Those of each DATA that the run began with."""
+    return facts.get("corpora") or [facts]

@@ -1,4 +1,4 @@
-"""The settings that decide what a store holds."""
+"""The settings that decide what a store holds, and how a run mixes several."""
 
 import re
 from dataclasses import dataclass
@@ -72,3 +72,28 @@ class DataSettings(Section):
             return None
         Limit.parse(str(limit))
         return str(limit).strip().lower()
+
+
+class RunDataSettings(DataSettings):
+    """A run's [data] table. The keys that it adds are no part of any store."""
+
+    weights: list[Annotated[float, Field(ge=0, le=1e18)]] | None = None
+    """Each corpus's share of the audio, such as [3, 1]. 0 only scores it. Default: their sizes."""
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _is_list(cls, weights: object) -> object:
+        if isinstance(weights, str | int | float):
+            raise ValueError("give a list with a number for each corpus, such as [3,1]")
+        return weights
+
+    @field_validator("weights")
+    @classmethod
+    def _has_a_share(cls, weights: list[float] | None) -> list[float] | None:
+        if weights is not None and not any(weights):
+            raise ValueError("at least one corpus needs a weight above 0")
+        return weights
+
+    @property
+    def of_store(self) -> DataSettings:
+        return DataSettings(**self.model_dump(exclude={"weights"}, exclude_unset=True))

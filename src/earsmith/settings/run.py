@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from earsmith.settings.data import DataSettings
+from earsmith.settings.data import RunDataSettings
 from earsmith.settings.recipe import (
     AugmentSettings,
     BatchSettings,
@@ -123,7 +123,7 @@ class ExecutionSettings(Section):
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the initial weights, the batches and the augmentation. Change it for a repeat run."""
-    data: DataSettings = DataSettings()
+    data: RunDataSettings = RunDataSettings()
     model: ModelSettings = ModelSettings()
     text: TextSettings = TextSettings()
     batch: BatchSettings = BatchSettings()

@@ -14,11 +14,13 @@ from earsmith.console import note, warn
 from earsmith.corpora.utterance import SPLITS, split_named
 from earsmith.errors import UserError
 from earsmith.remote.places import Place
+from earsmith.runs.folder import Run
 from earsmith.settings.data import DataSettings
 from earsmith.store.building import open_listing, store_from_listing
 from earsmith.store.list_clips import with_texts
 from earsmith.store.listing import Listing, string_column
-from earsmith.store.reader import REJECTED, Clips
+from earsmith.store.of_run import needed_store
+from earsmith.store.reader import REJECTED, Clips, Store
 from earsmith.store.remote import holds_store, store_at
 from earsmith.store.splits import with_splits
 from earsmith.text.languages import UNKNOWN
@@ -27,16 +29,24 @@ from earsmith.text.normalise import NORMALISER_VERSION, Normaliser
 ALL = "all"
 
 
+def stored_data(data: Place) -> Store | None:
+    """The store, or all of a run's stores as one. None for a raw corpus."""
+    if isinstance(data, Path) and Run(data).is_set_up:
+        return needed_store(Run(data), "the store or the corpus in its place")
+    return store_at(data) if holds_store(data) else None
+
+
 @contextmanager
 def open_split(
     data: Place, split: str | None, normaliser: Normaliser
 ) -> Iterator[tuple[Clips, str]]:
     """Yield a split's clips and its name. Of a raw corpus, only that split is decoded.
 
-    The default split is test, or every clip of a single table that has no test rows.
+    The default split is test, or every clip of a single table that has no test rows. A run stands
+    for the data that it trained on.
     """
-    if holds_store(data):
-        store, split = store_at(data), _known_split(split) or "test"
+    if store := stored_data(data):
+        split = _known_split(split) or "test"
         clips = store.all if split == ALL else store.split(split)
         _check_not_empty(len(clips), data, split)
         yield clips, split
@@ -114,8 +124,7 @@ def _with_empty_references(listing: Listing) -> Listing:
 
 def transcripts_of(data: Place, language: str | None) -> tuple[Normaliser, dict[str, list[str]]]:
     """The raw transcripts of a store or a corpus, by split. No audio is read."""
-    if holds_store(data):
-        store = store_at(data)
+    if store := stored_data(data):
         task, normaliser = store.task, store.normaliser
         texts = {split: store.split(split).column("raw_text").to_pylist() for split in SPLITS}
     else:

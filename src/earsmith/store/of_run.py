@@ -1,9 +1,11 @@
 """Finding a run's store, and the record of the corpus that a run keeps if its store is lost."""
 
 import hashlib
+import os
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import PurePath
-from typing import NotRequired, TypedDict
+from pathlib import Path, PurePath
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -13,7 +15,11 @@ from earsmith.errors import UserError
 from earsmith.remote.places import Place
 from earsmith.runs.clips import read_clips
 from earsmith.runs.folder import Run
+from earsmith.runs.state import CorpusFacts, RunFacts, StoreFacts, stores_recorded_in
+from earsmith.store.by_corpus import corpus_names, corpus_numbers, is_mixture, seconds_by_corpus
+from earsmith.store.combined import CombinedStore, stores_in
 from earsmith.store.header import DamagedStoreError
+from earsmith.store.leaks import find_leaks
 from earsmith.store.model_labels import ModelLabelled, count_model_labelled
 from earsmith.store.reader import Clips, Store
 from earsmith.store.remote import store_at
@@ -43,6 +49,21 @@ class LengthHistogram(TypedDict):
     clips: list[int]
 
 
+class CorpusShare(TypedDict):
+    """One of the corpora that a run mixes."""
+
+    name: str
+    clips: int
+    hours: float
+    """Of the training clips that the run uses."""
+    share: float
+    """Of the audio that the model hears."""
+    repeats: float
+    """How often an epoch passes over it."""
+    leaked_clips: NotRequired[int]
+    """Training clips that are left out for what they share with another corpus's dev or test."""
+
+
 class CorpusRecord(TypedDict):
     """What a run was trained on. It may be published, so it holds no local path or speaker id."""
 
@@ -53,6 +74,43 @@ class CorpusRecord(TypedDict):
     lengths: LengthHistogram
     model_labelled: NotRequired[list[ModelLabelled]]
     """Among the training clips that the run uses. An earlier release's record lacks it."""
+    corpora: NotRequired[list[CorpusShare]]
+    """Only if the run mixes several."""
+
+
+def facts_of_store(run: Run, store: Store) -> RunFacts:
+    """What `state.json` keeps, to know the run's store again."""
+
+    def facts_of(one: Store, own_folder: Path) -> RunFacts:
+        return {
+            "store": one.fingerprint,
+            "store_sound": one.sound_checksums,
+            "owns_store": one.path.resolve() == own_folder.resolve(),
+        }
+
+    facts = facts_of(store, run.data)
+    if isinstance(store, CombinedStore):
+        facts["language"], facts["corpora"] = store.normaliser.language, []
+        for number, (name, one) in enumerate(zip(store.names, store.stores, strict=True)):
+            own = facts_of(one, run.own_store(number, len(store.stores)))
+            corpus = {"name": name, "language": one.normaliser.language, **own}
+            facts["corpora"].append(cast(CorpusFacts, corpus))
+    return facts
+
+
+def places_of_store(run: Run, store: Store) -> list[str]:
+    """The relative paths serve when the run and its stores are moved together."""
+    folders = [one.path.resolve() for one in stores_in(store)]
+    return [*(os.path.relpath(one, run.path.resolve()) for one in folders), *map(str, folders)]
+
+
+def as_one_store(run: Run, stores: Sequence[Store]) -> Store:
+    """The view of a run that has begun on its stores."""
+    if not stores[1:]:
+        return stores[0]
+    state = run.state()
+    names = [corpus["name"] for corpus in state["corpora"]]
+    return CombinedStore(run.path, stores, names, state["language"])
 
 
 def store_of_run(run: Run, *other_places: Place) -> Store | None:
@@ -60,11 +118,22 @@ def store_of_run(run: Run, *other_places: Place) -> Store | None:
 
     If only a damaged store is found, that is an error. Going on without it would change results.
     """
-    state, damage = run.state(), None
-    recorded = [run.path / name for name in state.get("store_places", [])]
-    for place in (run.data, *recorded, *other_places):
+    state, stores = run.state(), []
+    recorded, names = stores_recorded_in(state), state.get("store_places", [])
+    for number, facts in enumerate(recorded):
+        known = [run.path / name for name in names[number :: len(recorded)]]
+        places = [run.own_store(number, len(recorded)), *known, *other_places]
+        if not (store := _first_found(run, facts, places)):
+            return None
+        stores.append(store)
+    return as_one_store(run, stores)
+
+
+def _first_found(run: Run, facts: StoreFacts, places: Sequence[Place]) -> Store | None:
+    damage = None
+    for place in places:
         try:
-            if is_store_of(run, store := store_at(place)):
+            if is_store_of(run, facts, store := store_at(place)):
                 return store
         except DamagedStoreError as error:
             damage = damage or error
@@ -75,13 +144,12 @@ def store_of_run(run: Run, *other_places: Place) -> Store | None:
     return None
 
 
-def is_store_of(run: Run, store: Store) -> bool:
-    """Whether it holds the rows and the sound that the run began with."""
-    state = run.state()
-    if store.fingerprint != state.get("store"):
+def is_store_of(run: Run, facts: StoreFacts, store: Store) -> bool:
+    """Whether it holds the rows and the sound that the run began with, and has the `facts` of."""
+    if store.fingerprint != facts.get("store"):
         return False
-    if "store_sound" in state:
-        return not set(state["store_sound"]).isdisjoint(store.sound_checksums)
+    if "store_sound" in facts:
+        return not set(facts["store_sound"]).isdisjoint(store.sound_checksums)
     # An earlier release's run knows only which rows it needs.
     with suppress(UserError):
         rows = read_clips(run)
@@ -93,6 +161,11 @@ def needed_store(run: Run, argument: str) -> Store:
     """As `store_of_run`, where it must be found. `argument` is how the user would name it."""
     if store := store_of_run(run):
         return store
+    if "corpora" in run.state():
+        raise UserError(
+            f"A store of {run.path} has moved or changed. Add {argument}, or give `earsmith train` "
+            "their new places once."
+        )
     raise UserError(f"The store of {run.path} has moved or changed. Add {argument}.")
 
 
@@ -104,13 +177,34 @@ def clips_digest(clips: Clips) -> str:
     return hashlib.sha256(repr(sorted(pairs)).encode()).hexdigest()[:32]
 
 
-def corpus_record(train: Clips) -> CorpusRecord:
+def corpus_shares(
+    train: Clips, weights: Sequence[float] | None, scales: Sequence[float] = (1.0,)
+) -> list[CorpusShare]:
+    """Empty unless the run is a mixture. `scales` is how many times its store each corpus is."""
+    if not is_mixture(train.store, weights):
+        return []
+    names, seconds = corpus_names(train.store), seconds_by_corpus(train) * scales
+    counts = np.bincount(corpus_numbers(train), minlength=len(names))
+    shares = np.array(weights or seconds) / sum(weights or seconds)
+    return [
+        CorpusShare(
+            name=name,
+            clips=int(count),
+            hours=float(held / 3600),
+            share=float(share),
+            repeats=float(share * seconds.sum() / held) if held else 0.0,
+        )
+        for name, count, held, share in zip(names, counts, seconds, shares, strict=True)
+    ]
+
+
+def corpus_record(train: Clips, weights: Sequence[float] | None = None) -> CorpusRecord:
     """Describe the store of `train`, which holds the training clips that the run really uses."""
     store = train.store
     splits = {split: train if split == "train" else store.split(split) for split in SPLITS}
     seconds = train.samples / SAMPLE_RATE
     counts, edges = np.histogram(seconds, _HISTOGRAM_BINS, (0, float(seconds.max())))
-    return {
+    record: CorpusRecord = {
         "task": store.task,
         "sources": [
             {
@@ -137,3 +231,9 @@ def corpus_record(train: Clips) -> CorpusRecord:
             train.column("labelled_by_model"), train.column("samples")
         ),
     }
+    if corpora := corpus_shares(train, weights):
+        for leak in find_leaks(store):
+            corpus = corpora[leak.corpus]
+            corpus["leaked_clips"] = corpus.get("leaked_clips", 0) + len(leak.rows)
+        record["corpora"] = corpora
+    return record

@@ -61,10 +61,10 @@ class RemoteStore(Store):
         return Store(folder)
 
 
-def whole_copy(url: Url, run: Run) -> Store | None:
+def whole_copy(url: Url, run: Run, fingerprint: str | None) -> Store | None:
     """The copy of the store at `url` that the run trains on, if it is still there."""
     with suppress(UserError):
-        if (store := Store(folder_for(url, run.downloads))).fingerprint == run.state().get("store"):
+        if (store := Store(folder_for(url, run.downloads))).fingerprint == fingerprint:
             store.index.check()
             return store
     return None

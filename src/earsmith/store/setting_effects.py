@@ -15,7 +15,7 @@ _WITHOUT_COLUMNS = {"LibriSpeech", "Kaldi", "STM", "TIMIT"}
 def check_only_data(keys: Iterable[str]) -> None:
     """For `prepare --set`. A file may hold other tables too, since it also serves `train`."""
     for key in keys:
-        if key.partition(".")[0] != "data":
+        if key.partition(".")[0] != "data" or key == "data.weights":
             raise UserError(f"{key} would have no effect on a store. Give it to `earsmith train`.")
 
 

@@ -33,6 +33,7 @@ from earsmith.training.job import Job
 from earsmith.training.loader import Loader
 from earsmith.training.loop import Trainer
 from earsmith.training.memory import fit_micro_batch
+from earsmith.training.mixture import introduce_corpora
 from earsmith.training.pace import PaceMeter
 from earsmith.training.placement import PlacedModel, load_weights, place_model
 from earsmith.training.plan_run import RunPlan
@@ -190,6 +191,7 @@ def _introduce(
         f"Device: {group.device.type}, {precision}, {group.size} process(es) of "
         f"{torch.get_num_threads()} thread(s), micro-batches of {stepper.micro_batch_seconds:.0f} s"
     )
+    introduce_corpora(train, settings.data.weights, plan.scales)
     if (shards := stepper.engine.shards) > 1:
         note(f"The model is sharded: each {shards} processes hold one copy between them.")
     if stepper.recomputes:

@@ -94,7 +94,7 @@ def _refusal(request: TrainRequest, changed: list[str], old: Tables, new: Tables
     words = [
         "earsmith",
         "train",
-        request.shown_data,
+        *(corpus.shown for corpus in request.corpora),
         "-o",
         f"{run.path}-2",
         "--init",

@@ -1,27 +1,32 @@
-"""From the `data` that `train` was given to a store."""
+"""From the `data` that `train` was given to its stores."""
 
+import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from earsmith.console import note, warn
 from earsmith.corpora.downloads import archive_named, fetch_into
 from earsmith.errors import UserError
-from earsmith.launch.request import TrainRequest
-from earsmith.remote.places import Place, full_name
+from earsmith.launch.request import NamedCorpus
+from earsmith.remote.places import Place, full_name, is_url
 from earsmith.remote.url import Url
+from earsmith.runs.state import StoreFacts, stores_recorded_in
 from earsmith.settings.data import DataSettings
 from earsmith.store.building import build_store, change_since, sample_store
+from earsmith.store.by_corpus import short_names
+from earsmith.store.combined import CombinedStore, check_can_combine
 from earsmith.store.header import DamagedStoreError
 from earsmith.store.identity import OtherStoreError
-from earsmith.store.of_run import is_store_of
+from earsmith.store.of_run import as_one_store, is_store_of
 from earsmith.store.reader import HEADER, Store, is_store
 from earsmith.store.remote import RemoteStore, holds_store, whole_copy
 from earsmith.store.summary import remarks
 from earsmith.text.normalise import NORMALISER_VERSION
+from earsmith.training.early_checks import check_corpus_count, other_data
 from earsmith.training.job import Job
 
 TRIAL_CLIPS = 2_000
@@ -29,56 +34,86 @@ TRIAL_CLIPS = 2_000
 INTERRUPTIBLE_SECONDS = 300
 
 
-def open_store(
-    job: Job, settings: DataSettings, replaces: str | None = None
-) -> tuple[Store, float]:
-    """The store, prepared if need be, and how many times as large as it the corpus is.
+def open_stores(job: Job, settings: DataSettings) -> tuple[Store, list[float]]:
+    """A new run's stores as one, and how many times as large as its store each corpus is.
 
     That is 1, except in a trial, which prepares only a sample. A stop raises `Interrupted`.
-    `replaces` is the fingerprint of the store that the run has lost.
     """
-    run, corpus = job.run, _place_of(job.request)
-    if isinstance(corpus, Path) and is_store(corpus):
-        return Store(corpus), 1.0
+    corpora, stores, scales = job.request.corpora, list[Store](), []
+    for corpus in corpora:
+        store, scale = open_store(job, corpus, settings)
+        stores.append(store)
+        scales.append(scale)
+        # The next corpus may take hours to prepare, which is too long to wait for a refusal.
+        check_can_combine(stores, [one.shown for one in corpora[: len(stores)]], settings.language)
+    return combined(job, stores, settings.language), scales
+
+
+def combined(job: Job, stores: Sequence[Store], language: str | None) -> Store:
+    """The stores of the job's corpora as one, under the names that the user gave."""
+    if not stores[1:]:
+        return stores[0]
+    paths = []
+    for corpus, store in zip(job.request.corpora, stores, strict=True):
+        path = corpus.shown if is_url(corpus.name) else os.path.abspath(corpus.name)  # noqa: PTH100
+        # A submitted job is given the copy of a remote store, whose folder's name says nothing.
+        is_copy = Path(path).parent == job.run.downloads.absolute()
+        paths.append(store.header["sources"][0]["path"] if is_copy else path)
+    return CombinedStore(job.run.path, stores, short_names(paths), language)
+
+
+def open_store(
+    job: Job, corpus: NamedCorpus, settings: DataSettings, replaces: str | None = None
+) -> tuple[Store, float]:
+    """One corpus's store, prepared if need be. `replaces` is the fingerprint of a lost one."""
+    place, folder = corpus.place, corpus.own_store
+    if isinstance(place, Path) and is_store(place):
+        return Store(place), 1.0
     with job.stops.interrupting(), _stopping_at_time_limit(job):
-        if isinstance(corpus, Url) and holds_store(corpus):
-            return RemoteStore(corpus).copied_into(run), 1.0
-        if archive := archive_named(job.request.data):
-            fetch_into(archive, run.downloads)
+        if isinstance(place, Url) and holds_store(place):
+            return RemoteStore(place).copied_into(job.run), 1.0
+        if archive := archive_named(corpus.name):
+            fetch_into(archive, corpus.downloads)
         if job.request.trial:
-            return sample_store(corpus, run.data, settings, TRIAL_CLIPS)
-        note(f"{corpus} is a raw corpus, so it is prepared into {run.data}.")
-        store = build_store([corpus], run.data, settings, replaces)
+            return sample_store(place, folder, settings, TRIAL_CLIPS)
+        note(f"{place} is a raw corpus, so it is prepared into {folder}.")
+        store = build_store([place], folder, settings, replaces)
     for line in remarks(store):
         note(line)
     return store, 1.0
 
 
-def reopen_store(job: Job, settings: DataSettings) -> Store:
-    """The store of a run that continues. It must hold the data that the run began with."""
-    run, corpus, state, store = job.run, _place_of(job.request), job.run.state(), None
-    if isinstance(corpus, Path) and is_store(corpus):
-        store = Store(corpus)
-    elif state["owns_store"] and _was_made_from(run.data, corpus):
-        store = Store(run.data)
-        if isinstance(corpus, Path):  # A run that has begun needs no network.
-            _check_is_unchanged(job, store, corpus)
-    elif isinstance(corpus, Url) and (copy := whole_copy(corpus, run)):
+def reopen_stores(job: Job, settings: DataSettings) -> Store:
+    """The stores of a run that continues, as one. They must hold the data that it began with."""
+    check_corpus_count(job.request)
+    languages = [corpus["language"] for corpus in job.run.state().get("corpora", [])]
+    each = [settings.model_copy(update={"language": one}) for one in languages] or [settings]
+    recorded = zip(job.request.corpora, stores_recorded_in(job.run.state()), each, strict=True)
+    return as_one_store(job.run, [_reopen_store(job, *one) for one in recorded])
+
+
+def _reopen_store(
+    job: Job, corpus: NamedCorpus, facts: StoreFacts, settings: DataSettings
+) -> Store:
+    run, place, store = job.run, corpus.place, None
+    if isinstance(place, Path) and is_store(place):
+        store = Store(place)
+    elif facts["owns_store"] and _was_made_from(corpus.own_store, place):
+        store = Store(corpus.own_store)
+        if isinstance(place, Path):  # A run that has begun needs no network.
+            _check_is_unchanged(job, store, place)
+    elif isinstance(place, Url) and (copy := whole_copy(place, run, facts["store"])):
         store = copy
-    elif isinstance(corpus, Url) and holds_store(corpus):
-        if RemoteStore(corpus).fingerprint == state["store"]:
-            store, _ = open_store(job, settings)
-    elif state["owns_store"]:  # The corpus has moved, or the run's store was deleted.
+    elif isinstance(place, Url) and holds_store(place):
+        if RemoteStore(place).fingerprint == facts["store"]:
+            store, _ = open_store(job, corpus, settings)
+    elif facts["owns_store"]:  # The corpus has moved, or the run's store was deleted.
         exclude = job.request.settings.data.exclude or settings.exclude
         with suppress(OtherStoreError):
             settings = settings.model_copy(update={"exclude": exclude})
-            store, _ = open_store(job, settings, state["store"])
-    if store is None or not is_store_of(run, store):
-        raise UserError(
-            f"{run.path} holds a different run, on other data than {corpus}. Name the data that "
-            f"it began with; or give -o a new folder, with --init {run.path} to start from "
-            "this run's best weights."
-        )
+            store, _ = open_store(job, corpus, settings, facts["store"])
+    if store is None or not is_store_of(run, facts, store):
+        raise other_data(run, place)
     return store
 
 
@@ -105,12 +140,6 @@ def _check_is_unchanged(job: Job, store: Store, corpus: Path) -> None:
             f"as they are, give -o a new folder, with --init {job.run.path} to start from this "
             "run's best weights."
         )
-
-
-def _place_of(request: TrainRequest) -> Place:
-    if archive := archive_named(request.data):
-        return request.run.downloads / archive.name
-    return request.data_url or Path(request.data)
 
 
 def _was_made_from(store: Path, corpus: Place) -> bool:

@@ -13,13 +13,19 @@ from earsmith.corpora.utterance import Task
 from earsmith.errors import UserError
 from earsmith.families.family import default_family
 from earsmith.launch.request import TrainRequest
+from earsmith.remote.places import is_url
+from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader, model_folder
+from earsmith.runs.state import stores_recorded_in
 from earsmith.settings import effects
 from earsmith.settings.loading import Tables, flattened
 from earsmith.settings.names import AUTO, check_named_again, is_class
 from earsmith.settings.recipe import AugmentSettings, ModelSettings
 from earsmith.settings.run import Settings
+from earsmith.store.by_corpus import corpus_names
+from earsmith.store.combined import check_can_combine
 from earsmith.store.reader import Store, is_store
+from earsmith.training.mixture import check_weight_count
 
 
 def given_settings(request: TrainRequest) -> Tables:
@@ -36,6 +42,40 @@ def is_resolved(request: TrainRequest) -> bool:
 
 def store_facts(store: Store) -> Tables:
     return {effects.TASK: store.task, effects.HAS_NOISE: bool(store.header["noise"])}
+
+
+def check_corpora(request: TrainRequest) -> None:
+    """What the names alone show, so that it holds for a pod's paths too."""
+    names = [corpus.shown for corpus in request.corpora]
+    if not names:
+        raise UserError("No corpus is named. Name a store, or a corpus's folder, archive or table.")
+    places = [name if is_url(name) else str(Path(name).resolve()) for name in names]
+    for number, name in enumerate(names):
+        if places[number] in places[:number]:
+            raise UserError(
+                f"{name} is named twice. Name each corpus once, and give it a larger share with "
+                "data.weights."
+            )
+    if names[1:]:
+        check_weight_count(request.settings.data.weights, names)
+
+
+def check_corpus_count(request: TrainRequest) -> None:
+    """For a run that has begun."""
+    run = request.run
+    if len(request.data) != len(stores_recorded_in(run.state())):
+        raise other_data(run, ", ".join(corpus.shown for corpus in request.corpora))
+
+
+def other_data(run: Run, named: object) -> UserError:
+    """The refusal to continue a run with the data that is `named`."""
+    names = [corpus["name"] for corpus in run.state().get("corpora", [])]
+    order = f", in its order ({', '.join(names)})" * bool(names)
+    return UserError(
+        f"{run.path} holds a different run, on other data than {named}. Name the data that "
+        f"it began with{order}; or give -o a new folder, with --init {run.path} to start from "
+        "this run's best weights."
+    )
 
 
 def check_settings(request: TrainRequest, model_facts: Tables) -> None:
@@ -90,13 +130,29 @@ def _check_default_model(model: ModelSettings, is_here: bool) -> None:
 
 
 def _corpus_facts(request: TrainRequest) -> Tables:
+    """What holds of the corpora together, as far as it is known. Stores must suit each other."""
+    corpora, data = request.corpora, request.settings.data
+    stores = {one.name: Store(Path(one.name)) for one in corpora if is_store(Path(one.name))}
+    check_can_combine(list(stores.values()), list(stores), data.language)
+    if len(corpora) == 1 and stores:
+        check_weight_count(data.weights, corpus_names(*stores.values()))
+    elif not corpora[0].url:  # A remote store may hold several corpora.
+        check_weight_count(data.weights, [one.shown for one in corpora])
+    each = [
+        store_facts(stores[one.name]) if one.name in stores else _raw_facts(one.name, request)
+        for one in corpora
+    ]
+    known = [facts for facts in each if facts]
+    facts = {effects.TASK: known[0][effects.TASK]} if known else {}
+    has_noise = any(one[effects.HAS_NOISE] for one in known)
+    return facts | ({effects.HAS_NOISE: has_noise} if has_noise or known == each else {})
+
+
+def _raw_facts(name: str, request: TrainRequest) -> Tables:
     """A raw corpus is looked into only for noise, and only in a folder, where that is quick."""
-    data = Path(request.data)
-    if is_store(data):
-        return store_facts(Store(data))
-    if not (request.settings.augment.noise and data.is_dir()):
+    if not (request.settings.augment.noise and Path(name).is_dir()):
         return {}
     with tempfile.TemporaryDirectory(prefix="earsmith-") as scratch:
-        source = open_source(data, Path(scratch), request.settings.data)
+        source = open_source(Path(name), Path(scratch), request.settings.data)
         with closing(source.tree):
             return {effects.TASK: source.corpus.task, effects.HAS_NOISE: bool(source.corpus.noise)}

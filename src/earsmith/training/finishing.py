@@ -38,6 +38,8 @@ def record_end(run: Run, progress: Progress, pause_reason: str | None) -> TrainR
     note(
         f"Finished after {progress.step:,} steps and {duration(progress.elapsed_seconds)}{scored}."
     )
+    for name, figures in header.dev_figures.get("dev_by_corpus", {}).items():
+        note(f"  {name}: {describe_rates(rates_in(figures))} on {figures['clips']:,} dev clips")
     if header.steps == [0]:
         warn(
             "No step did better on dev than the weights that the run began from, so those are its "

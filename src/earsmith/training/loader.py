@@ -27,9 +27,11 @@ from earsmith.features.waveform import disturbed
 from earsmith.machine.cores import usable_cores, usable_memory
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.epoch import EpochPlan, Examples, perturbed, plan_epoch
+from earsmith.planning.mixing import draw_clips, of_drawn_clips
 from earsmith.planning.randomness import Stream, seed_of, uniform
 from earsmith.planning.shares import share_of
 from earsmith.planning.windows import PackedClips, plan_windows
+from earsmith.store.by_corpus import corpus_numbers
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.staging import copier_for
 
@@ -72,12 +74,26 @@ class LoadedStep:
 
 
 def plan_steps(plan: RunPlan, model: SpeechModel, epoch: int) -> EpochPlan:
-    settings, samples, buckets = plan.settings, plan.train.samples, plan.settings.batch.buckets
-    chance = np.where(plan.joinable, settings.augment.join, 0.0)
+    train, settings = plan.train, plan.settings
+    if not (weights := settings.data.weights):
+        return _plan_clips(plan, model, epoch, slice(None))
+    drawn = draw_clips(train.samples, corpus_numbers(train), weights, settings.seed, epoch)
+    return of_drawn_clips(_plan_clips(plan, model, epoch, drawn), drawn)
+
+
+def _plan_clips(
+    plan: RunPlan, model: SpeechModel, epoch: int, taken: slice | NDArray[np.int64]
+) -> EpochPlan:
+    settings, samples, buckets = (
+        plan.settings,
+        plan.train.samples[taken],
+        plan.settings.batch.buckets,
+    )
+    chance = np.where(plan.joinable[taken], settings.augment.join, 0.0)
     recipe = settings.batch.seconds, settings.augment.speed, settings.seed, epoch
     if window := model.window:
         assert plan.tokens is not None
-        clips = PackedClips(samples, plan.tokens, chance)
+        clips = PackedClips(samples, plan.tokens[taken], chance)
         return plan_windows(clips, window, *recipe, even_steps=bool(buckets))
     return plan_epoch(samples, *recipe, partial(model.join_clips, chance=chance), buckets)
 
@@ -161,7 +177,7 @@ class Loader:
         own = timed(rows, (clip.target for clip in clips))
         earlier_rows = window.epoch_rows[max(start - EARLIER_CLIPS, 0) : start].tolist()
         earlier = timed(earlier_rows, (self._targets[row] for row in earlier_rows))
-        seed = seed_of(Stream.TARGET, self._plan.settings.seed, epoch, rows[0])
+        seed = seed_of(Stream.TARGET, self._plan.settings.seed, epoch, int(window.keys[0]))
         audio = self._joined_audio(clips, int(window.samples[0]))
         return _Example(audio, self._model.window_target(own, earlier, seed))
 
@@ -180,7 +196,7 @@ class Loader:
     ) -> LoadedStep:
         settings = self._plan.settings
         loaded = [one if isinstance(one, _Example) else one.result() for one in pending]
-        keys = share.first_rows[:, None] * DRAWS_PER_CLIP + np.arange(DRAWS_PER_CLIP)
+        keys = share.keys[:, None] * DRAWS_PER_CLIP + np.arange(DRAWS_PER_CLIP)
         seed = seed_of(Stream.AUGMENT, settings.seed, position.epoch)
         draws, audio = uniform(seed, keys).astype(np.float32), [one.audio for one in loaded]
         if settings.augment.shift_seconds or self._noises:

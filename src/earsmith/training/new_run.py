@@ -1,8 +1,10 @@
 """The files that fix a new run: its clips, its tokenizer and its settings."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +30,16 @@ from earsmith.runs.clips import ClipRows, clips_checksum, write_clips
 from earsmith.runs.config import write_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import USUAL_SECONDS
+from earsmith.runs.state import facts_in, stores_recorded_in
 from earsmith.settings.data import DataSettings, Limit
 from earsmith.settings.loading import merged, validated
 from earsmith.settings.names import AUTO
 from earsmith.settings.run import Settings
 from earsmith.store.blocklist import read_blocklist
-from earsmith.store.of_run import corpus_record
+from earsmith.store.by_corpus import corpus_names
+from earsmith.store.combined import stores_in
+from earsmith.store.leaks import Leak
+from earsmith.store.of_run import corpus_record, facts_of_store
 from earsmith.store.reader import Clips, Store
 from earsmith.store.run_records import read_vocabulary
 from earsmith.text.languages import DOTLESS_I, UNKNOWN, base_of, language_code
@@ -43,6 +49,15 @@ from earsmith.training.defaults import Recipe, choose_recipe
 from earsmith.training.hardware import Hardware
 from earsmith.training.initial_weights import load_initial_weights
 from earsmith.training.lengths import choose_lengths
+from earsmith.training.mixture import (
+    check_each_has_clips,
+    check_weight_count,
+    clips_to_train,
+    leak_detail,
+    mean_scale,
+    sampled_dev,
+    sampled_train,
+)
 from earsmith.training.sharding import must_shard
 
 LEFT_OUT = "left-out.tsv"
@@ -50,29 +65,34 @@ SCRATCH_HOURS, LEAST_HEAD_SECONDS = 10, 300
 _NAMED_CLIPS = 5
 # The keys of [data] that a store fixes when it is prepared.
 _STORE_SETTINGS = DataSettings.model_fields.keys() - {"limit", "exclude"}
+# These say how a raw corpus is read, and not how its text is spelt.
+_READING_SETTINGS = {"storage", "all_validated", "include", "columns"}
 
 
 def write_new_run(
-    request: TrainRequest, store: Store, hardware: Hardware, corpus_scale: float
+    request: TrainRequest, store: Store, hardware: Hardware, scales: Sequence[float]
 ) -> None:
     """`config.toml` is written last, so a run that has it has all the rest."""
     run, data_settings = request.run, request.settings.data
-    owns_store = store.path == run.data
-    _check_store_settings(store, data_settings)
-    # A store that the run prepared itself has had the limit and the blocklist applied.
-    clips = store.all if owns_store else _select(store, data_settings)
-    train, dev = clips.split("train"), clips.split("dev")
+    weights, facts = data_settings.weights, facts_of_store(run, store)
+    owned = [one["owns_store"] for one in stores_recorded_in(facts)]
+    check_weight_count(weights, corpus_names(store))
+    _check_store_settings(store, data_settings, has_raw=any(owned))
+    clips = _select(store, data_settings, owned)
+    (train, leaks), dev = clips_to_train(clips.split("train"), weights), clips.split("dev")
+    check_each_has_clips(train, weights)
     if not len(train):
+        places = " and ".join(str(one.path) for one in stores_in(store))
         raise UserError(
-            f"{store.path} has no training clips. Add a corpus with a train split, or loosen "
-            "--limit and --exclude."
+            f"{places} {'have' if stores_in(store)[1:] else 'has'} no training clips. Add a corpus "
+            "with a train split, or loosen --limit and --exclude."
         )
 
     if request.settings.model.name == AUTO:
         chosen, choice = choose_model(request, train, dev, hardware)
         run.record("running", "setting up", choice=choice)
         request = request.overriding({"model": chosen})
-    recipe = choose_recipe(request, train, hardware, corpus_scale)
+    recipe = choose_recipe(request, train, hardware, mean_scale(train, scales))
     _note_if_too_small(request, recipe)
     options = recipe.settings.model.options
     # Here only the model's shapes matter, unless a budget is spent on timing it.
@@ -82,8 +102,9 @@ def write_new_run(
     if lm := recipe.settings.evaluation.lm:
         _check_language_model(Path(lm), model, store)
     targets, language = recipe.workload.targets, data_settings.language or store.normaliser.language
-    learnable = _learnable_clips(run, train, targets, model, recipe.settings)
+    learnable = _learnable_clips(run, train, targets, model, recipe.settings, leaks)
     fits = learnable.fits
+    check_each_has_clips(train.take(fits), weights)
     if model.layered_encoder and recipe.settings.model.tune == "head":
         fits = _within_budget(train, fits, model.layered_encoder, recipe.settings, hardware)
     tokenizer = model.settle_tokenizer(
@@ -93,7 +114,7 @@ def write_new_run(
         lambda: _load_weights(model, recipe.settings, hardware, run),
     )
     settings, dev_seconds = choose_lengths(request, recipe, model, dev)
-    evaluated = dev.sampled(dev_seconds)
+    evaluated = sampled_dev(dev, dev_seconds, weights)
     if len(evaluated) < len(dev):
         note(f"Evaluating on a fixed {len(evaluated):,} of the {len(dev):,} dev clips.")
     elif not len(dev):
@@ -107,27 +128,30 @@ def write_new_run(
         dev_seconds=dev_seconds,
         family=recipe.family.name,
         parameters=model.parameter_count,
-        store=store.fingerprint,
-        store_sound=store.sound_checksums,
-        owns_store=owns_store,
         blocklist=blocklist_digest(data_settings.model_copy(update={"language": language})),
     )
+    # A job that was killed while it set the run up may have had other corpora.
+    run.replace_state("running", "setting up", facts_in(run.state(), "corpora", "language") | facts)
     write_json(run.vocabulary_file, with_checksum(tokenizer.to_dict()))
-    write_json(run.corpus_file, with_checksum(corpus_record(train.take(fits))))
+    write_json(run.corpus_file, with_checksum(corpus_record(train.take(fits), weights)))
     write_clips(run, rows)
-    made_with = _settings_of(store) | {"language": language}
+    # Several stores may each have their own settings, so only the user's are kept for those.
+    made_with = ({} if stores_in(store)[1:] else _settings_of(store)) | {"language": language}
     write_settings(run, validated(Settings, merged(settings.model_dump(), {"data": made_with})))
 
 
 def choose_clips_again(run: Run, store: Store, settings: Settings) -> ClipRows:
     """As `write_new_run` chose them, unless the blocklist has changed or a budget left some out."""
     state, name, options = run.state(), settings.model.name or "", settings.model.options
-    clips = store.all if state["owns_store"] else _select(store, settings.data)
-    train, dev = clips.split("train"), clips.split("dev").sampled(state["dev_seconds"])
+    owned = [one["owns_store"] for one in stores_recorded_in(state)]
+    clips, weights = _select(store, settings.data, owned), settings.data.weights
+    train, leaks = clips_to_train(clips.split("train"), weights)
+    dev = sampled_dev(clips.split("dev"), state["dev_seconds"], weights)
     family = family_of(name, store.task, options)
     with overlapping_weights():
         model = build_model(name, options, family, family.load_tokenizer(read_vocabulary(run)))
-    learnable = _learnable_clips(run, train, family.targets(train, settings.text), model, settings)
+    targets = family.targets(train, settings.text)
+    learnable = _learnable_clips(run, train, targets, model, settings, leaks)
     return _clip_rows(train, learnable, learnable.fits, dev)
 
 
@@ -174,7 +198,7 @@ def _within_budget(
 ) -> NDArray[np.bool_]:
     """Several epochs on a part of the corpus teach a head more than a part of one on all of it."""
     seconds = affordable_seconds(encoder, settings, hardware)
-    kept = train.take(fits).sampled(max(seconds, LEAST_HEAD_SECONDS))
+    kept = sampled_train(train.take(fits), max(seconds, LEAST_HEAD_SECONDS), settings.data.weights)
     if len(kept) < fits.sum():
         note(
             f"The budget lets only {duration(kept.seconds)} of the {duration(train.seconds)} "
@@ -189,13 +213,15 @@ def _settings_of(store: Store) -> dict[str, Any]:
     return {key: made_with[key] for key in _STORE_SETTINGS} | {"language": store.header["language"]}
 
 
-def _check_store_settings(store: Store, settings: DataSettings) -> None:
-    made_with = _settings_of(store)
-    for key in _STORE_SETTINGS & settings.model_fields_set:
-        value = getattr(settings, key)
-        if not (_gives_same_texts(store, value) if key == "language" else value == made_with[key]):
+def _check_store_settings(store: Store, settings: DataSettings, *, has_raw: bool) -> None:
+    keys, stores = _STORE_SETTINGS & settings.model_fields_set, stores_in(store)
+    if stores[1:]:  # The language applies to them all, and the way of reading to the raw ones.
+        keys -= {"language", *(_READING_SETTINGS if has_raw else ())}
+    for one, key in product(stores, sorted(keys)):
+        value, made_with = getattr(settings, key), _settings_of(one)[key]
+        if not (_gives_same_texts(one, value) if key == "language" else value == made_with):
             raise UserError(
-                f"{store.path} was prepared with data.{key} = {made_with[key]!r}, not {value!r}. "
+                f"{one.path} was prepared with data.{key} = {made_with!r}, not {value!r}. "
                 "Leave that setting out, or prepare the corpus again with it."
             )
 
@@ -208,7 +234,16 @@ def _gives_same_texts(store: Store, language: str | None) -> bool:
     return named in (stored, UNKNOWN) or is_harmless
 
 
-def _select(store: Store, settings: DataSettings) -> Clips:
+def _select(store: Store, settings: DataSettings, owned: Sequence[bool]) -> Clips:
+    """A store that the run prepared itself has had the limit and the blocklist applied."""
+    rows, first_row = [], 0
+    for one, is_owned in zip(stores_in(store), owned, strict=True):
+        rows.append(first_row + (one.all if is_owned else _selected_in(one, settings)).rows)
+        first_row += len(one.all)
+    return Clips(store, np.concatenate(rows))
+
+
+def _selected_in(store: Store, settings: DataSettings) -> Clips:
     clips = store.all
     if settings.exclude:
         language = settings.language or store.normaliser.language
@@ -231,9 +266,14 @@ def _check_language_model(lm: Path, model: SpeechModel, store: Store) -> None:
 
 
 def _learnable_clips(
-    run: Run, clips: Clips, targets: pa.ChunkedArray, model: SpeechModel, settings: Settings
+    run: Run,
+    clips: Clips,
+    targets: pa.ChunkedArray,
+    model: SpeechModel,
+    settings: Settings,
+    leaks: Sequence[Leak],
 ) -> Learnable:
-    """The clips that do not fit are listed in the run's folder."""
+    """The clips that do not fit are listed in the run's folder, and so are the `leaks`."""
     seconds, longest = clips.samples / SAMPLE_RATE, settings.batch.max_clip_seconds
     # The planner of windows chooses speeds at which the clips fit.
     speed = 1 if model.window else 1 + settings.augment.speed
@@ -251,6 +291,11 @@ def _learnable_clips(
         print("path", "reason", "detail", sep="\t", file=file)
         for clip in left_out:
             print(spreadsheet_cell(clips.name(clip)), *verdict(clip), sep="\t", file=file)
+        for leak in leaks:
+            leaked = Clips(clips.store, leak.rows)
+            detail = spreadsheet_cell(f"its {leak_detail(leak, clips.store)}")
+            for name in map(leaked.name, range(len(leaked))):
+                print(spreadsheet_cell(name), "in-held-out-split", detail, sep="\t", file=file)
     examples = "".join(f"\n  {clips.name(c)}: {verdict(c)[1]}" for c in left_out[:_NAMED_CLIPS])
     if len(left_out) == len(clips):
         other_fix = "" if model.window else ", or raise batch.max_clip_seconds or the frame rate"

@@ -4,8 +4,8 @@ Rank 0 locks the folder, finds the store and settles the settings, and leaves th
 run's files. Every rank of every job then reads its plan from those files.
 """
 
-import os
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +28,8 @@ from earsmith.runs.folder import Run
 from earsmith.runs.metrics import last_checksum
 from earsmith.runs.metrics_faults import lacks_end
 from earsmith.settings.run import Settings
+from earsmith.store.combined import stores_in
+from earsmith.store.of_run import as_one_store, places_of_store
 from earsmith.store.reader import Clips, Store
 from earsmith.store.run_records import read_vocabulary
 from earsmith.store.staging import staged
@@ -38,9 +40,10 @@ from earsmith.text.vocabulary import Tokenizer
 from earsmith.training.best_weights import settings_to_restore_model
 from earsmith.training.changes import continued_settings, is_finished
 from earsmith.training.checkpoint_files import newest_sound
-from earsmith.training.corpus import open_store, reopen_store
+from earsmith.training.corpus import open_stores, reopen_stores
 from earsmith.training.hardware import Hardware
 from earsmith.training.job import Job
+from earsmith.training.mixture import mean_scale
 from earsmith.training.new_run import write_new_run
 from earsmith.training.recovery import recover_files, recover_state
 from earsmith.training.start import FINISHED_ALREADY
@@ -63,8 +66,12 @@ class RunPlan:
     """For a model with a window: how many of its tokens each training clip takes."""
     dev: Clips
     """The part of dev that this run evaluates on."""
-    corpus_scale: float = 1.0
-    """How many times as large as `train` the corpus is: 1, except in a trial."""
+    scales: Sequence[float] = (1.0,)
+    """How many times as large as its store each corpus is: 1, except in a trial."""
+
+    @cached_property
+    def corpus_scale(self) -> float:
+        return mean_scale(self.train, self.scales)
 
     @property
     def normaliser(self) -> Normaliser:
@@ -87,8 +94,8 @@ class RunPlan:
 class _OpenedRun(TypedDict):
     """What rank 0 tells the others."""
 
-    store: str
-    corpus_scale: float
+    stores: list[str]
+    scales: list[float]
 
 
 def plan_run(job: Job, hardware: Hardware) -> RunPlan | NothingToTrain:
@@ -100,12 +107,12 @@ def plan_run(job: Job, hardware: Hardware) -> RunPlan | NothingToTrain:
     job.group.use_device(hardware.device, execution.hang_after)
     if not run.config_file.exists():
         raise UserError(f"{job.rank_name} cannot see {run.path}. Put it where all nodes can.")
-    store = Path(opened["store"])
+    stores = list(map(Path, opened["stores"]))
     if execution.stage:
-        store = _copy_to_each_node(store, execution.stage, job)
-    plan = read_plan(run, Store(store))
+        stores = [_copy_to_each_node(store, execution.stage, job) for store in stores]
+    plan = read_plan(run, as_one_store(run, list(map(Store, stores))))
     settings = plan.settings.model_copy(update={"execution": execution})
-    return replace(plan, settings=settings, corpus_scale=opened["corpus_scale"])
+    return replace(plan, settings=settings, scales=opened["scales"])
 
 
 def read_plan(run: Run, store: Store) -> RunPlan:
@@ -147,7 +154,7 @@ def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
     recover_state(job)
     if run.is_set_up or run.config_file.exists():
         settings = continued_settings(job.request)
-        store, corpus_scale = reopen_store(job, settings.data), 1.0
+        store, scales = reopen_stores(job, settings.data.of_store), [1.0]
         recover_files(run, store, settings)
         if is_finished(run, settings):
             if not (restoring := settings_to_restore_model(run, settings)):
@@ -161,25 +168,23 @@ def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
         write_settings(run, settings)
     else:
         job.begin()
-        store, corpus_scale = open_store(job, job.request.settings.data)
-        write_new_run(job.request, store, hardware, corpus_scale)
+        store, scales = open_stores(job, job.request.settings.data.of_store)
+        write_new_run(job.request, store, hardware, scales)
     # The job is about to drop the metrics' lines that follow its checkpoint.
-    run.record("running", "setting up", store_places=_places_of(store, run), metrics_end=None)
-    return {"store": str(store.path), "corpus_scale": corpus_scale}
+    run.record("running", "setting up", store_places=places_of_store(run, store), metrics_end=None)
+    return {"stores": [str(one.path) for one in stores_in(store)], "scales": scales}
 
 
 def _update_finished(run: Run, store: Store) -> None:
-    """Complete a state that was made again, and accept the loss of the metrics' end."""
-    state, end = run.state(), last_checksum(run.metrics_file)
-    if "store_places" not in state or lacks_end(run, state):
-        places = state.get("store_places") or _places_of(store, run)
+    """Complete a state that was made again, and accept the loss of the metrics' end.
+
+    Several stores that have moved are recorded too, since no other command can be given them all.
+    """
+    state, end, places = run.state(), last_checksum(run.metrics_file), places_of_store(run, store)
+    if "corpora" not in state:
+        places = state.get("store_places") or places
+    if places != state.get("store_places") or lacks_end(run, state):
         run.record("finished", state["reason"], store_places=places, metrics_end=end)
-
-
-def _places_of(store: Store, run: Run) -> list[str]:
-    """The relative path serves when the run and its store are moved together."""
-    absolute = store.path.resolve()
-    return [os.path.relpath(absolute, run.path.resolve()), str(absolute)]
 
 
 def _lock_run(job: Job) -> None:

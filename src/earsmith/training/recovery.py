@@ -17,12 +17,12 @@ from earsmith.runs.model import HEADER, ModelHeader
 from earsmith.runs.state import State
 from earsmith.settings.names import AUTO
 from earsmith.settings.run import Settings
-from earsmith.store.of_run import corpus_record
+from earsmith.store.of_run import corpus_record, facts_of_store
 from earsmith.store.reader import Clips, Store, is_store
 from earsmith.store.remote import holds_store
 from earsmith.store.run_records import read_corpus_record, read_vocabulary
 from earsmith.training.checkpoint_files import metadata_of, newest_sound
-from earsmith.training.corpus import open_store
+from earsmith.training.corpus import combined, open_store
 from earsmith.training.job import Job
 from earsmith.training.lengths import OPEN_PATIENCE
 from earsmith.training.new_run import blocklist_digest, choose_clips_again
@@ -79,7 +79,7 @@ def recover_files(run: Run, store: Store, settings: Settings) -> None:
         write_clips(run, rows)
 
     def corpus() -> None:
-        record = corpus_record(Clips(store, read_clips(run)["train"]))
+        record = corpus_record(Clips(store, read_clips(run)["train"]), settings.data.weights)
         write_json(run.corpus_file, with_checksum(record))
 
     _recover(run, run.vocabulary_file, read_vocabulary, vocabulary)
@@ -117,13 +117,8 @@ def _was_finished(settings: Settings, progress: Progress, lines: list[MetricsLin
 def _facts_from_files(job: Job, settings: Settings) -> RunFacts:
     """For a run that has no checkpoint yet, or only an earlier release's."""
     run, length = job.run, settings.length
-    store = _recognised_store(job, settings)
-    facts: RunFacts = {
-        "store": store.fingerprint,
-        "store_sound": store.sound_checksums,
-        "owns_store": store.path.resolve() == run.data.resolve(),
-        "asked_patience": length.patience != (OPEN_PATIENCE if length.epochs else 0),
-    }
+    facts = facts_of_store(run, _recognised_store(job, settings))
+    facts["asked_patience"] = length.patience != (OPEN_PATIENCE if length.epochs else 0)
     with suppress(UserError, OSError):  # The list is read again only if `train` is given one.
         exclude = settings.data.exclude and (
             job.request.settings.data.exclude or settings.data.exclude
@@ -135,18 +130,21 @@ def _facts_from_files(job: Job, settings: Settings) -> RunFacts:
 
 
 def _recognised_store(job: Job, settings: Settings) -> Store:
-    """The store that `train` was given, or the run's own, if `corpus.json` describes it."""
-    run, request, store = job.run, job.request, None
-    if holds_store(request.data_url or Path(request.data)):
-        store, _ = open_store(job, settings.data)
-    elif is_store(run.data):
-        store = Store(run.data)
+    """The stores that `train` was given, or the run's own, if `corpus.json` describes them."""
+    run, corpora, stores = job.run, job.request.corpora, []
+    for corpus in corpora:
+        if holds_store(corpus.place):
+            stores.append(open_store(job, corpus, settings.data.of_store)[0])
+        elif is_store(corpus.own_store):
+            stores.append(Store(corpus.own_store))
     rows, recorded = read_clips(run)["train"], read_corpus_record(run)
+    store = combined(job, stores, settings.data.language) if len(stores) == len(corpora) else None
     if store and rows.max() < len(store.all):
         found = corpus_record(Clips(store, rows))
         if (found["splits"], found["lengths"]) == (recorded["splits"], recorded["lengths"]):
             return store
+    named = " ".join(corpus.shown for corpus in corpora)
     raise UserError(
         f"{run.state_file} is damaged, and is made again only with the store that the run began "
-        f"with. {request.shown_data} is not that store. Name it, or {run.start_anew}."
+        f"with. {named} is not that store. Name it, or {run.start_anew}."
     )

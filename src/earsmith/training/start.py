@@ -18,7 +18,7 @@ from earsmith.corpora.downloads import archive_named
 from earsmith.errors import EXIT_BUG, UserError, require_extra, require_utf8
 from earsmith.launch.local import LocalRanks
 from earsmith.launch.queueing import check_is_idle
-from earsmith.launch.request import TrainRequest, TrainResult
+from earsmith.launch.request import NamedCorpus, TrainRequest, TrainResult
 from earsmith.launch.stops import stop_requests
 from earsmith.launch.submitting import submit
 from earsmith.launch.supervising import supervise, supervise_node
@@ -26,14 +26,21 @@ from earsmith.launch.topology import RankInfo, is_first_process, node_of_job, ra
 from earsmith.launch.trackers import require_trackers
 from earsmith.runs.folder import DamagedStateError, Run
 from earsmith.runs.model_files import is_whole
+from earsmith.runs.state import StoreFacts, stores_recorded_in
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.loading import flattened, validated
 from earsmith.settings.names import AUTO, is_class, is_on_hub
 from earsmith.settings.run import ExecutionSettings
+from earsmith.store.combined import stated_language
 from earsmith.store.remote import RemoteStore, holds_store, store_at, whole_copy
-from earsmith.text.languages import UNKNOWN, language_code
+from earsmith.text.languages import language_code
 from earsmith.training.callbacks.base import Callback, event_handler
-from earsmith.training.early_checks import check_model, check_settings
+from earsmith.training.early_checks import (
+    check_corpora,
+    check_corpus_count,
+    check_model,
+    check_settings,
+)
 from earsmith.training.refused_run import removed_if_refused
 
 FINISHED_ALREADY = "{} is finished already. To go on, ask for more epochs, steps or budget."
@@ -42,6 +49,7 @@ FINISHED_ALREADY = "{} is finished already. To go on, ask for more epochs, steps
 def train_here(request: TrainRequest, callbacks: Sequence[Callback]) -> TrainResult:
     """Train on this machine, which may be one node of a job or one rank of another launcher's."""
     on_event = event_handler(callbacks)
+    check_corpora(request)
     request = _with_checked_paths(request)
     require_extra("torch", "train", "Training")
     require_trackers(request.settings.execution)
@@ -72,6 +80,7 @@ def train_here(request: TrainRequest, callbacks: Sequence[Callback]) -> TrainRes
 def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) -> TrainResult:
     """Submit the run, once all that can be checked before the queue has been."""
     run = request.run
+    check_corpora(request)
     if cluster.scheduler != "kubeflow":  # A pod's paths mean nothing here.
         request = _with_checked_paths(request)
         if not (cluster.image or cluster.python or cluster.modules):  # The job uses this Python.
@@ -88,19 +97,20 @@ def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) 
         elif not request.trial and _is_finished(request) and is_whole(run.model):
             note(FINISHED_ALREADY.format(run.path))
             return {"state": "finished", "run": str(run.path), "model": str(run.model)}
-        request = _with_fetched_store(request)
+        request = _with_fetched_stores(request)
     return submit(request, cluster, dry_run=False)
 
 
 def _with_checked_paths(request: TrainRequest) -> TrainRequest:
     require_utf8(request.run.path.resolve())
     advice = "Name a store, or a corpus's folder, archive or table."
-    if url := request.data_url:
-        # A run that has begun has its own copy, and continues without the network.
-        if not request.run.config_file.exists():
-            url.check_exists(advice)
-    elif not archive_named(request.data) and not Path(request.data).exists():
-        raise UserError(f"{request.data} does not exist. {advice}")
+    for corpus in request.corpora:
+        if url := corpus.url:
+            # A run that has begun has its own copy, and continues without the network.
+            if not request.run.config_file.exists():
+                url.check_exists(advice)
+        elif not archive_named(corpus.name) and not Path(corpus.name).exists():
+            raise UserError(f"{corpus.name} does not exist. {advice}")
     if lm := request.settings.evaluation.lm:
         from earsmith.decoding.lm_cache import check_kind
 
@@ -111,25 +121,35 @@ def _with_checked_paths(request: TrainRequest) -> TrainRequest:
     return request
 
 
-def _with_fetched_store(request: TrainRequest) -> TrainRequest:
+def _with_fetched_stores(request: TrainRequest) -> TrainRequest:
     """A remote store is copied before the queue, since the nodes may have no network."""
-    url, run = request.data_url, request.run
+    run, corpora = request.run, request.corpora
     if run.has_damaged_state:
         return request
-    if not url or (run.config_file.exists() and run.state().get("owns_store")):
-        return request
-    if not (store := whole_copy(url, run)):
+    recorded: Sequence[StoreFacts] = [{}] * len(corpora)
+    if run.config_file.exists():
+        check_corpus_count(request)
+        recorded = stores_recorded_in(run.state())
+    names = [_fetched(one, facts, run) for one, facts in zip(corpora, recorded, strict=True)]
+    return replace(request, data=names)
+
+
+def _fetched(corpus: NamedCorpus, facts: StoreFacts, run: Run) -> str:
+    """The name by which the job is to read the corpus. A new run has no `facts`."""
+    if not (url := corpus.url) or facts.get("owns_store"):
+        return corpus.name
+    if not (store := whole_copy(url, run, facts.get("store"))):
         if not holds_store(url):
             note(f"The job reads {url} itself, so its first node needs network and credentials.")
-            return request
+            return corpus.name
         remote = RemoteStore(url)
-        if run.config_file.exists() and remote.fingerprint != run.state().get("store"):
+        if facts and remote.fingerprint != facts["store"]:
             raise UserError(
                 f"{run.path} holds a different run, on other data than {url}. Name the data that "
                 "it began with, or give -o a new folder."
             )
         store = remote.copied_into(run)
-    return replace(request, data=str(store.path))
+    return str(store.path)
 
 
 def _check_before_queue(request: TrainRequest, dry_run: bool) -> None:
@@ -142,7 +162,7 @@ def _check_before_queue(request: TrainRequest, dry_run: bool) -> None:
 
 def _fetch_model(request: TrainRequest) -> None:
     """Weights are fetched where there is a network."""
-    model, data = request.settings.model, request.data_url or Path(request.data)
+    model = request.settings.model
     if not model.name or is_class(model.name):
         return
     if find_spec("torch") is None:
@@ -156,11 +176,11 @@ def _fetch_model(request: TrainRequest) -> None:
     from earsmith.models.registry import built_in_architecture, full_name
     from earsmith.training.auto import models_to_fetch
 
-    store = store_at(data) if holds_store(data) else None
-    language = request.settings.data.language or (store.normaliser.language if store else UNKNOWN)
+    stores = [store_at(one.place) for one in request.corpora if holds_store(one.place)]
+    language = request.settings.data.language or stated_language(stores)
     names, language = [model.name], language_code(language)
     if model.name == AUTO:
-        names = [] if store and store.task != "transcription" else models_to_fetch(language)
+        names = [] if stores and stores[0].task != "transcription" else models_to_fetch(language)
     for name in names:
         architecture = built_in_architecture(full_name(name), model.options)
         validated(architecture.options, model.options, "model")

@@ -237,8 +237,8 @@ class Stepper:
         marks = torch.zeros(len(examples), device=self._group.device)
         if self._example_losses:
             is_finite = torch.cat(self._example_losses).isfinite().cpu().numpy()
-            local_rows = loaded.share.first_rows[~is_finite]
-            marks += torch.from_numpy(np.isin(examples.first_rows, local_rows)).to(marks)
+            local_keys = loaded.share.keys[~is_finite]
+            marks += torch.from_numpy(np.isin(examples.keys, local_keys)).to(marks)
         self._group.sum_(marks)
         named = examples[np.flatnonzero(marks.cpu().numpy())] if marks.any() else examples
         return [self._plan.train.name(row) for row in chain(*named.rows)]

@@ -15,6 +15,7 @@ from earsmith.families.recogniser import Audio, Recogniser
 from earsmith.parallel.engine import Engine
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.scoring.metric import Metric
+from earsmith.store.by_corpus import corpus_of_each
 from earsmith.training.best_weights import drop_lost_best
 from earsmith.training.callbacks.base import CallbackList, EvaluationEvent, TrainerCallback
 from earsmith.training.checkpoint_files import step_file
@@ -97,6 +98,8 @@ class Evaluator(TrainerCallback):
             loss=loss,
             figures={**rates, "dev_loss": loss, "dev_clips": len(results)},
         )
+        if by_corpus := metric.by_group(corpus_of_each(self.plan.dev)):
+            score["figures"]["dev_by_corpus"] = by_corpus
         return score, metric
 
     @torch.no_grad()

@@ -1,0 +1,117 @@
+"""The training clips of one corpus that would give away the dev or test of another."""
+
+import math
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from earsmith.audio.decode import SAMPLE_RATE
+from earsmith.store.combined import CombinedStore, store_numbers
+from earsmith.store.reader import Clips, Store
+
+Shared = Literal["audio", "sentence", "speaker"]
+# A corpus does not keep its sentences or its speakers apart, as one of commands or of one reader
+# cannot, if more than this share of its held-out clips have one that its own train has too.
+CLOSED_SHARE = 0.5
+
+
+class Leak(NamedTuple):
+    rows: NDArray[np.int64]
+    """Of the combined store. They are all from one corpus, and in no other `Leak`."""
+    corpus: int
+    held_out_by: int
+    shared: Shared
+
+
+def find_leaks(store: Store) -> list[Leak]:
+    """None in a single store, whose splits `prepare` has settled."""
+    if not isinstance(store, CombinedStore):
+        return []
+    numbers, is_train = store_numbers(store.all), np.isin(store.all.rows, store.split("train").rows)
+    is_kept, leaks = is_train.copy(), []
+    for other in range(len(store.stores)):
+        own_train, held_out = (
+            store.all.take((numbers == other) & rows) for rows in (is_train, ~is_train)
+        )
+        if not len(held_out):
+            continue
+        for shared, is_shared in _shared_with(held_out, own_train, store.all):
+            rows = np.flatnonzero(is_shared & is_kept & (numbers != other))
+            is_kept[rows] = False
+            for corpus in np.unique(numbers[rows]).tolist():
+                leaks.append(Leak(rows[numbers[rows] == corpus], corpus, other, shared))
+    return leaks
+
+
+def _shared_with(
+    held_out: Clips, own_train: Clips, every_clip: Clips
+) -> Iterator[tuple[Shared, NDArray[np.bool_]]]:
+    """For each thing that can be shared, a mask of the store's rows that share it."""
+    store = every_clip.store
+    has_same_sound = _is_in(store.column("digest"), held_out.column("digest"))
+    yield "audio", has_same_sound | _overlaps(held_out, every_clip)
+    if store.task == "transcription":  # A label is no sentence.
+        yield "sentence", _is_in(store.column("text"), _kept_apart(held_out, own_train, "text"))
+    yield "speaker", _is_in(store.column("speaker"), _kept_apart(held_out, own_train, "speaker"))
+
+
+def _kept_apart(held_out: Clips, own_train: Clips, column: str) -> pa.ChunkedArray:
+    values = held_out.column(column)
+    values = values.filter(pc.not_equal(values, ""))
+    trained = own_train.column(column)
+    is_trained = _is_in(values, trained.filter(_is_in(trained, values)))
+    return values.filter(~is_trained) if is_trained.sum() > CLOSED_SHARE * len(values) else values
+
+
+def _is_in(column: pa.ChunkedArray, values: pa.ChunkedArray) -> NDArray[np.bool_]:
+    return np.array(pc.is_in(column, values.unique()), bool)
+
+
+def _overlaps(held_out: Clips, every_clip: Clips) -> NDArray[np.bool_]:
+    """The clips that are cut from the same stretch of the same file, as `label` may cut them."""
+
+    def file_names(clips: Clips) -> pa.ChunkedArray:
+        return pc.replace_substring_regex(clips.column("path"), "^.*/", "")
+
+    held_times = defaultdict(list)
+    for names, start, end in _stretches(held_out):
+        for name in names:
+            held_times[name].append((start, end))
+    is_other = ~_is_in(every_clip.column("source"), held_out.column("source"))
+    namesakes = every_clip.take(is_other & _is_in(file_names(every_clip), file_names(held_out)))
+    is_overlapping = np.zeros(len(every_clip), bool)
+    is_overlapping[namesakes.rows] = [
+        any(
+            start < last and first < end for one in names for first, last in held_times.get(one, ())
+        )
+        for names, start, end in _stretches(namesakes)
+    ]
+    return is_overlapping
+
+
+def _stretches(clips: Clips) -> Iterator[tuple[set[str], float, float]]:
+    """For each clip: the names of its file, and its start and end there in seconds."""
+    folders = [_folder_of(source["path"]) for source in clips.store.header["sources"]]
+    columns = (clips.column(name).to_pylist() for name in ("source", "path", "start", "samples"))
+    for source, listed, start, samples in zip(*columns, strict=True):
+        own = folders[source]
+        path = posixpath.normpath(posixpath.join(own, listed))
+        names = {path}
+        # A layout may list its files without the folder that they lie in, such as `clips/`.
+        for folder in () if path.startswith(own) else filter(path.startswith, folders):
+            names.add(folder + path.removeprefix(folder).split("/", 1)[-1])
+        yield names, start or 0.0, math.inf if start is None else start + samples / SAMPLE_RATE
+
+
+def _folder_of(corpus: str) -> str:
+    """Told by the name alone, so that the answer is the same once the corpus is gone."""
+    place = PurePath(corpus)
+    is_table = place.suffix.lower() in (".jsonl", ".json", ".tsv", ".csv", ".txt")
+    return f"{place.parent if is_table else place}/"

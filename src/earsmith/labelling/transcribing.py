@@ -21,7 +21,7 @@ from earsmith.store.of_run import clips_digest
 from earsmith.store.reader import Clips
 
 # Sections are transcribed and journalled in groups, of which a kill loses one at most.
-GROUP_SECONDS, GROUP_CLIPS = 100.0, 32
+GROUP_SECONDS, GROUP_CLIPS = 240.0, 32
 DEV_SECTION_CLIPS = 8
 # A recording that is more than this part of one worker's bytes is shared among all of them.
 _SHARED_PART = 0.25

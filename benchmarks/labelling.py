@@ -86,12 +86,16 @@ def train(options, name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=lambda name: Path(name).resolve())
-    parser.add_argument("--work", type=lambda name: Path(name).resolve(), default=WORK / "labelling")
+    parser.add_argument(
+        "--work", type=lambda name: Path(name).resolve(), default=WORK / "labelling"
+    )
     parser.add_argument("--stage", choices=["label", *TRAININGS])
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--language", default="en")
     parser.add_argument("--budget", default="20m", help="of each training")
-    parser.add_argument("--steps", type=int, help=f"of {BATCH_SECONDS} s each, in place of a budget")
+    parser.add_argument(
+        "--steps", type=int, help=f"of {BATCH_SECONDS} s each, in place of a budget"
+    )
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rest = divide(options)

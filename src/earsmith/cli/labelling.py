@@ -28,7 +28,7 @@ def label(
     ],
     language: Annotated[
         str | None,
-        Option(metavar="CODE", help="Of the speech. Default: dev's, the model's own, or detected."),
+        Option(metavar="CODE", help="Of the speech. Default: the model's own, or detected."),
     ] = None,
     dev: Annotated[
         str | None,

@@ -116,7 +116,8 @@ def _reason_to_drop(
 def _threshold(request: LabelRequest, dev: list[Candidate], normaliser: Normaliser) -> Threshold:
     if request.min_confidence is not None:
         return Threshold(confidence=request.min_confidence, source="given")
-    if sound := [_scored(one, normaliser) for one in dev if not fault_of(one, normaliser)]:
+    if dev:
+        sound = [_scored(one, normaliser) for one in dev if not fault_of(one, normaliser)]
         return Threshold(confidence=choose_threshold(sound), source="dev")
     return Threshold(confidence=DEFAULT_CONFIDENCE, source="default")
 

@@ -11,7 +11,8 @@ from earsmith.errors import UserError
 from earsmith.files import check_table_place, table_lines, write_text
 from earsmith.labelling.request import LabelRequest
 
-DROPPED_TABLE = "dropped.tsv"
+# Beside the manifest, `prepare` would name it as a table that it cannot read.
+DROPPED_TABLE = "report/dropped.tsv"
 _WRITTEN = "manifests.txt"
 
 
@@ -45,6 +46,7 @@ def write_outputs(
 ) -> None:
     check_outputs(request)
     lines = "".join(f"{line}\n" for line in (table_lines(dropped) if dropped else [_TITLES]))
+    (request.folder / DROPPED_TABLE).parent.mkdir(exist_ok=True)
     write_text(request.folder / DROPPED_TABLE, lines.encode(errors="backslashreplace").decode())
     with tempfile.TemporaryDirectory(dir=request.work_folder) as scratch:
         # The checksum is recorded before the manifest takes its place, in case of a kill between.

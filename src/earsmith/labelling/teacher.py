@@ -2,9 +2,10 @@
 
 import json
 import os
+import sys
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -23,12 +24,12 @@ from earsmith.inference.loading import ModelSource
 from earsmith.labelling.journal import Candidate
 from earsmith.labelling.request import LabelRequest
 from earsmith.labelling.sections import Passage, speech_seconds
-from earsmith.store.reader import Clips
 
 # Raise this when clips are cut in another way, so that older journals are not mixed with newer.
 _CUTTING_VERSION = 1
 # A word this near to a cut, in seconds, could belong to the clip on either side.
 _DOUBTFUL_SECONDS = 0.05
+_GPU_BATCH_SCALE = 4
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,6 @@ class Teacher:
             )
         return cls(source, recogniser, identity)
 
-    def for_clips(self, dev: Clips) -> Self:
-        """The recordings are taken to be in the language of the dev clips."""
-        return replace(self, recogniser=self.recogniser.for_clips(dev))
-
     @property
     def key(self) -> str:
         """It is the same only for the same weights, decoder and language."""
@@ -66,6 +63,12 @@ class Teacher:
         if not (run or Path(given).exists() or "://" in given):
             return given
         return Path(os.path.abspath(run.path if run else given)).name  # noqa: PTH100
+
+    @property
+    def batch_scale(self) -> int:
+        """How many times a CPU's batch to take. An export runs without PyTorch, on the CPU."""
+        torch = sys.modules.get("torch")
+        return _GPU_BATCH_SCALE if torch and torch.cuda.is_initialized() else 1
 
     def read_passages(self, passages: Sequence[Passage]) -> list[list[Candidate]]:
         """The candidates of each passage.
@@ -97,7 +100,8 @@ class Teacher:
         if recogniser.pads_to_window:  # Lengths do not matter to it, and it makes its own batches.
             return recogniser.recognise(clips)
         samples, found = np.array(list(map(len, clips)), np.int64), dict[int, Hypothesis]()
-        for batch in batches_by_length(samples, BATCH_SECONDS, packed=recogniser.packs_batches):
+        seconds = BATCH_SECONDS * self.batch_scale
+        for batch in batches_by_length(samples, seconds, packed=recogniser.packs_batches):
             found.update(zip(batch, recogniser.recognise([clips[i] for i in batch]), strict=True))
         return [found[number] for number in range(len(clips))]
 

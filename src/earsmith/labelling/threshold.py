@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-DEFAULT_CONFIDENCE = 0.7
+DEFAULT_CONFIDENCE, KEEP_NOTHING = 0.7, 1.01
 # A clip is worth nothing at this many times the teacher's own CER, within these bounds.
 _TIMES_USUAL, LEAST_CER_LIMIT, MOST_CER_LIMIT = 2, 0.10, 0.25
 
@@ -28,13 +28,15 @@ def cer_of(clips: Sequence[ScoredClip]) -> float:
 def choose_threshold(clips: Sequence[ScoredClip]) -> float:
     """The threshold at which the kept clips are worth most. Above 1 if none are worth keeping."""
     limit = min(max(_TIMES_USUAL * cer_of(clips), LEAST_CER_LIMIT), MOST_CER_LIMIT)
+    if not clips:
+        return KEEP_NOTHING
     confidence, errors, characters = np.array(sorted(clips, reverse=True), float).T
     worth = np.cumsum(limit * characters - np.minimum(errors, characters))
     # A threshold cannot part clips of equal confidence.
     worth[:-1][confidence[:-1] == confidence[1:]] = -np.inf
     last = int(worth.argmax())
     if worth[last] <= 0:
-        return 1.01
+        return KEEP_NOTHING
     if last + 1 < len(clips):
         return round(float(confidence[last] + confidence[last + 1]) / 2, 5)
     # Every dev clip is worth keeping, and they say nothing of lower confidences. The errors are

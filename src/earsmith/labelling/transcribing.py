@@ -2,8 +2,8 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -11,29 +11,36 @@ from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
 from earsmith.audio.speech import Stretch
 from earsmith.console import Status, duration
 from earsmith.labelling import journal
-from earsmith.labelling.dev import open_dev
+from earsmith.labelling.dev import normaliser_for, open_dev
 from earsmith.labelling.journal import Candidate, Entry, FailureEntry, Journals, SectionEntry
 from earsmith.labelling.plan import LabelPlan
 from earsmith.labelling.request import LabelRequest
 from earsmith.labelling.sections import Passage, Section, passages_of, sections_of
 from earsmith.labelling.teacher import Teacher
+from earsmith.machine.cores import usable_cores
 from earsmith.store.of_run import clips_digest
 from earsmith.store.reader import Clips
+from earsmith.threads import ordered_map
 
 # Sections are transcribed and journalled in groups, of which a kill loses one at most.
-GROUP_SECONDS, GROUP_CLIPS = 240.0, 32
+GROUP_SECONDS, GROUP_SECTIONS = 200.0, 32
 DEV_SECTION_CLIPS = 8
+# Each of these has to decode the dev split of a raw corpus.
+MOST_DEV_WORKERS = 4
+_MOST_DETECTOR_THREADS = 4
 # A recording that is more than this part of one worker's bytes is shared among all of them.
 _SHARED_PART = 0.25
 
 
 @dataclass(frozen=True)
 class _Pending:
-    """A section whose speech is found, and which waits for its group to fill."""
+    """A section on its way to the models."""
 
+    recording: int
     audio: str
+    """The recording's checksum."""
     section: Section
-    passages: list[Passage]
+    passages: Sequence[Passage] = ()
 
 
 def transcribe_share(
@@ -50,20 +57,19 @@ def transcribe_share(
     recordings = request.recordings()
     models = filter(None, [request.model, request.second_model])
     teachers = [Teacher.load(model, request, device) for model in models]
-    with open_dev(request, teachers[0]) as dev:
-        if dev:
-            teachers = [teacher.for_clips(dev) for teacher in teachers]
+    dev_size = min(size, MOST_DEV_WORKERS)
+    with open_dev(request, teachers[0]) if rank < dev_size else nullcontext() as dev:
         request.work_folder.mkdir(parents=True, exist_ok=True)
         if rank == 0:
             LabelPlan(
                 recordings=list(map(str, recordings)),
                 model_name=teachers[0].name,
                 model_keys=[teacher.key for teacher in teachers],
-                normaliser=teachers[0].recogniser.info.normaliser.to_dict(),
+                normaliser=normaliser_for(teachers[0], dev).to_dict(),
                 dev_digest=clips_digest(dev) if dev else None,
             ).write(request)
         worker = _Worker(request.work_folder, teachers, rank, size, should_stop)
-        if dev and not worker.transcribe_dev(dev):
+        if dev and not worker.transcribe_dev(dev, dev_size):
             return False
     return worker.transcribe_recordings(recordings)
 
@@ -96,13 +102,13 @@ class _Worker:
         self._should_stop, self._done = should_stop, Journals(folder)
         self._unwritten = list[Entry]()
 
-    def transcribe_dev(self, dev: Clips) -> bool:
+    def transcribe_dev(self, dev: Clips, size: int) -> bool:
         """Only the first model is needed, since the threshold is on its confidence."""
         teacher, digest = self._teachers[0], clips_digest(dev)
         done, texts = self._done.sections(teacher.key, digest), dev.column("raw_text").to_pylist()
         firsts = range(0, len(dev), DEV_SECTION_CLIPS)
         with Status(len(firsts)) as status:
-            for number in range(self._rank, len(firsts), self._size):
+            for number in range(self._rank, len(firsts), size):
                 if number in done:
                     continue
                 if self._should_stop():
@@ -127,26 +133,33 @@ class _Worker:
         return True
 
     def transcribe_recordings(self, recordings: list[Path]) -> bool:
+        """Threads look for speech in the sections to come, while the model transcribes."""
         owners = owners_of(list(map(_byte_count, recordings)), self._size)
-        group = list[_Pending]()
+        remaining = (
+            _Pending(number, audio, section)
+            for number, (path, owner) in enumerate(zip(recordings, owners, strict=True))
+            if owner in (None, self._rank)
+            for audio, section in self._remaining(path, number if owner is None else None)
+        )
+        threads, group = min(usable_cores(), _MOST_DETECTOR_THREADS), list[_Pending]()
         with Status(len(recordings)) as status:
-            for number, (path, owner) in enumerate(zip(recordings, owners, strict=True)):
-                if owner not in (None, self._rank):
-                    continue
-                for pending in self._remaining(path, number if owner is None else None):
-                    if self._should_stop():
-                        return False
-                    group.append(pending)
-                    if _is_full(group):
-                        self._transcribe(group)
-                        group = []
-                    if status.due and self._rank == 0:
-                        status.show(number, _progress(number, len(recordings), pending.section))
+            for pending in ordered_map(_with_passages, remaining, threads):
+                if self._should_stop():
+                    return False
+                group.append(pending)
+                if _is_full(group, self._teachers[0].batch_scale):
+                    self._transcribe(group)
+                    group = []
+                if status.due and self._rank == 0:
+                    status.show(pending.recording, _progress(pending, len(recordings)))
             self._transcribe(group)
         return True
 
-    def _remaining(self, path: Path, first_turn: int | None) -> Iterator[_Pending]:
-        """`first_turn` says who has the first section of a shared recording."""
+    def _remaining(self, path: Path, first_turn: int | None) -> Iterator[tuple[str, Section]]:
+        """Each section to do, after the recording's checksum.
+
+        `first_turn` says which worker has the first section of a shared recording.
+        """
         try:
             file = self._done.identify(path)
         except OSError:  # `finish` meets the same error, and reports it.
@@ -164,7 +177,7 @@ class _Worker:
             return
         try:
             for section in sections_of(stream_audio(path), is_wanted):
-                yield _Pending(audio, section, passages_of(section))
+                yield audio, section
         except AudioError as error:
             self._unwritten.append(FailureEntry(kind="failure", audio=audio, error=str(error)))
 
@@ -183,9 +196,13 @@ class _Worker:
             self._unwritten.clear()
 
 
-def _is_full(group: list[_Pending]) -> bool:
+def _with_passages(pending: _Pending) -> _Pending:
+    return replace(pending, passages=passages_of(pending.section))
+
+
+def _is_full(group: list[_Pending], scale: int) -> bool:
     seconds = sum(len(pending.section.audio) for pending in group) / SAMPLE_RATE
-    return seconds >= GROUP_SECONDS or len(group) >= GROUP_CLIPS
+    return seconds >= scale * GROUP_SECONDS or len(group) >= scale * GROUP_SECTIONS
 
 
 def _entry(teacher: Teacher, pending: _Pending, candidates: list[Candidate]) -> SectionEntry:
@@ -202,9 +219,10 @@ def _entry(teacher: Teacher, pending: _Pending, candidates: list[Candidate]) -> 
     )
 
 
-def _progress(number: int, count: int, section: Section) -> str:
+def _progress(pending: _Pending, count: int) -> str:
+    section = pending.section
     within = f", at {duration(section.start / SAMPLE_RATE)}" if section.number else ""
-    return f"Labelling: recording {number + 1:,} of {count:,}{within}"
+    return f"Labelling: recording {pending.recording + 1:,} of {count:,}{within}"
 
 
 def _byte_count(path: Path) -> int:

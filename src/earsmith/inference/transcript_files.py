@@ -68,12 +68,16 @@ def write_transcript(path: Path, text: str) -> None:
     if new.startswith(start := old.rstrip(b"\0")) and not start.endswith(b"\n") and old != new:
         note(f"{path} was cut short, and is written anew.")
     elif old != new:
-        names = (f"{path.name}{f'.{number}' * (number > 1)}.bak" for number in count(1))
-        backup = next(file for file in map(path.with_name, names) if not file.exists())
+        backup = unused_backup_path(path)
         with replacing(backup) as partial:
             partial.write_bytes(old)
         warn(f"{path} is written anew. It may have been edited, so what it held is in {backup}.")
     _replace(path, text)
+
+
+def unused_backup_path(path: Path) -> Path:
+    names = (f"{path.name}{f'.{number}' * (number > 1)}.bak" for number in count(1))
+    return next(file for file in map(path.with_name, names) if not file.exists())
 
 
 @dataclass(frozen=True)

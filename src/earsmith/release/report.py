@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 import tomli_w
+from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
 from earsmith.audio.decode import SAMPLE_RATE
@@ -136,12 +137,17 @@ def worst_first(metric: Metric) -> list[int]:
 
 
 def _playable(store: Store, row: int) -> str | None:
-    """A clip as base64 of mp3, which every browser plays."""
     try:
-        audio, mp3 = store.audio(row)[: PLAYED_SECONDS * SAMPLE_RATE], io.BytesIO()
+        audio = store.audio(row)[: PLAYED_SECONDS * SAMPLE_RATE]
     except (UserError, OSError, IndexError) as error:
         warn(f"A clip of the report has no sound. {error}")
         return None
+    return as_base64_mp3(audio)
+
+
+def as_base64_mp3(audio: NDArray[np.float32]) -> str:
+    """Every browser plays mp3. All clips are brought to the same peak."""
+    mp3 = io.BytesIO()
     audio = audio * (0.7 / max(float(np.abs(audio).max()), 1e-3))
     soundfile.write(mp3, audio, SAMPLE_RATE, format="MP3")
     return base64.b64encode(mp3.getvalue()).decode()

@@ -7,7 +7,17 @@ from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, NotRequired, Self, TypedDict, overload
+from typing import (
+    Any,
+    BinaryIO,
+    NamedTuple,
+    NotRequired,
+    Protocol,
+    Self,
+    TypedDict,
+    overload,
+    runtime_checkable,
+)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +77,21 @@ class Hypothesis(NamedTuple):
     confidence: float
     words: list[Word] | None = None
     segments: list[Segment] | None = None
+
+
+class TimedTokens(NamedTuple):
+    """Consecutive tokens of a recording. Each array has one entry per token."""
+
+    ids: NDArray[np.intp]
+    first_frames: NDArray[np.intp]
+    end_frames: NDArray[np.intp]
+
+
+@runtime_checkable
+class TokenTimer(Protocol):
+    """A recogniser that knows when each token is spoken, which `align` needs."""
+
+    def timed_tokens(self, blocks: Iterable[Audio]) -> Iterator[TimedTokens]: ...
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def find_strays(
         kept = letters
     else:
         kept = _infer_alphabet(clips_per_letter, clips, language)
-    folds = {letter: _fold(letter, kept) for letter in sorted(letters - kept)}
+    folds = {letter: fold_letter(letter, kept) for letter in sorted(letters - kept)}
     return StrayLetters(
         {letter: fold for letter, fold in folds.items() if fold is not None},
         frozenset(letter for letter, fold in folds.items() if fold is None),
@@ -73,7 +73,7 @@ def _script(letter: str) -> str:
     return "CJK" if word in _CJK_SCRIPTS else word
 
 
-def _fold(letter: str, kept: set[str]) -> str | None:
+def fold_letter(letter: str, kept: set[str]) -> str | None:
     """The replacement for `letter` that uses only `kept` letters, or None if there is none."""
     if letter == "'" or unicodedata.name(letter, "").startswith("COMBINING"):
         return ""

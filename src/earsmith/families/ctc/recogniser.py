@@ -15,7 +15,7 @@ import numpy as np
 from earsmith.audio.chunks import chunks_of
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.corpora.compression import is_compressed
-from earsmith.decoding.greedy import TimedWord, greedy, words_of
+from earsmith.decoding.greedy import TimedWord, greedy, token_starts, words_of
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
 from earsmith.families.logits.recogniser import Backend, LogitsRecogniser, Scores
@@ -25,6 +25,7 @@ from earsmith.families.recogniser import (
     Hypothesis,
     ModelInfo,
     Recogniser,
+    TimedTokens,
 )
 from earsmith.families.timed_words import CountedBlocks, hypothesis_of, placed, text_of
 from earsmith.machine.cores import usable_cores
@@ -84,6 +85,15 @@ class CtcRecogniser(LogitsRecogniser):
 
     def long_scores(self, blocks: Iterable[Audio]) -> Scores:
         return np.concatenate(list(self._chunk_scores(blocks)))
+
+    def timed_tokens(self, blocks: Iterable[Audio]) -> Iterator[TimedTokens]:
+        first_frame = 0
+        for scores in self._chunk_scores(blocks):
+            path = scores.argmax(1)
+            starts = token_starts(path)
+            ends = np.flatnonzero((np.diff(path, append=BLANK) != 0) & (path != BLANK)) + 1
+            yield TimedTokens(path[starts], first_frame + starts, first_frame + ends)
+            first_frame += len(scores)
 
     def disagreements(
         self, clips: Sequence[Audio], references: Sequence[str], scoring: ScoringText

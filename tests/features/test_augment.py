@@ -6,7 +6,7 @@ from support import tone
 from earsmith.features.augment import DRAWS_PER_CLIP, WAVEFORM_DRAWS, Augmentation
 from earsmith.features.mel import LogMel
 from earsmith.features.spectra import power_spectra
-from earsmith.features.waveform import disturbed
+from earsmith.features.waveform import ACOUSTIC_DRAWS, WaveformAugmenter
 from earsmith.settings.recipe import AugmentSettings
 
 STILL = {"frequency_warp": 0, "time_warp": 0}
@@ -26,6 +26,11 @@ def test_speed_moves_frames_and_pitch_as_resampling_would():
     ours = features.log_energies(two_tones(1)[None], samples, augmentation)[0].argmax(2)
     truth = features.log_energies(faster[None], samples, None)[0].argmax(2)
     assert (ours == truth).float().mean() > 0.97
+
+
+def disturbed(clip, draws, settings, noises):
+    augmenter = WaveformAugmenter(settings, corpus_noises=noises)
+    return augmenter(clip, draws, np.array([len(clip)]), np.zeros((1, ACOUSTIC_DRAWS)))
 
 
 def test_noise_is_mixed_at_the_drawn_ratio_and_a_shift_keeps_the_length():

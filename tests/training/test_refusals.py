@@ -111,6 +111,11 @@ def test_a_setting_that_other_hardware_would_use_is_only_a_warning(recipe_of, ca
     assert "warning: model.lora_rank has no effect" in capsys.readouterr().err
 
 
+def test_noise_keeps_the_default_from_being_a_way_that_hears_each_clip_once(recipe_of):
+    noisy = recipe_of("tdt", {"augment.noise_folder": "noise", "model.new_head": True}).settings
+    assert noisy.model.tune == "lora" and noisy.augment.noise
+
+
 def test_a_run_that_began_with_such_a_setting_continues_and_lends_its_config(store, own_run):
     settings = read_settings(run := Run(own_run))
     noisy = settings.augment.model_copy(update={"noise": 0.8})

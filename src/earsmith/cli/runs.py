@@ -77,6 +77,12 @@ def train(
     lm: Annotated[
         Path | None, Option(metavar="FILE", help="An ARPA language model, to tune at the end.")
     ] = None,
+    noise: Annotated[
+        str | None, Option(metavar="DIR", help="Mix these recordings into the training clips.")
+    ] = None,
+    rooms: Annotated[
+        str | None, Option(metavar="DIR", help="Reverberate them with these impulse responses.")
+    ] = None,
     trial: Annotated[
         bool, Option("--trial", help="Time a few steps, print a forecast, and keep nothing.")
     ] = False,
@@ -120,6 +126,8 @@ def train(
             tune=tune,
             lr=lr,
             lm=lm,
+            noise=noise,
+            rooms=rooms,
             trial=trial,
             on=on,
             nodes=nodes,

@@ -41,6 +41,8 @@ def train(
     lr: float | None = None,
     tune: str | None = None,
     lm: str | Path | None = None,
+    noise: str | Path | None = None,
+    rooms: str | Path | None = None,
     trial: bool = False,
     on: str | Path | None = None,
     nodes: int | None = None,
@@ -63,6 +65,8 @@ def train(
     `job`; or `dry-run`, with the `script`. `callbacks` are told of each step, evaluation and
     checkpoint, in this process. `model="auto"` chooses a pretrained model, and `tune` is `full`,
     `lora` or `head`. When fine-tuning, the result also has rates such as `dev_wer_before`.
+    `noise` is a folder of recordings to mix into the training clips, and `rooms` one of impulse
+    responses to play them through.
     """
     flags = {
         "model.name": model and local_name(model, "--model"),
@@ -76,6 +80,8 @@ def train(
         "data.all_validated": all_validated,
         "data.include": include,
         "evaluation.lm": lm and local_name(lm, "--lm"),
+        "augment.noise_folder": noise and local_name(noise, "--noise"),
+        "augment.rooms_folder": rooms and local_name(rooms, "--rooms"),
         "execution.time_limit": time_limit,
         "execution.procs": procs,
         "execution.device": device,

@@ -18,7 +18,14 @@ from earsmith.settings.loading import flattened
 from earsmith.settings.names import AUTO, is_on_hub
 
 TRIAL_SECONDS = 20 * 60
-_PATH_KEYS = ("data.exclude", "evaluation.lm", "model.init", "model.name")
+_PATH_KEYS = (
+    "data.exclude",
+    "evaluation.lm",
+    "model.init",
+    "model.name",
+    "augment.noise_folder",
+    "augment.rooms_folder",
+)
 
 
 def submit(request: TrainRequest, cluster: Cluster, *, dry_run: bool) -> TrainResult:

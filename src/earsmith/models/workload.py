@@ -26,6 +26,8 @@ class Workload:
     hours: float
     """Of training audio. In a trial, `samples` and `targets` may be only a part of it."""
     has_noise: bool
+    varies_sound: bool = False
+    """Whether the user asks for noise, rooms or a telephone's band, which differ in each epoch."""
     gpus: int
     """Over all nodes; 0 when training on CPUs."""
     cores: int

@@ -86,6 +86,11 @@ class Examples:
         """What identifies each example within an epoch, and seeds its augmentation."""
         return self.first_rows if self.epoch_keys is None else self.epoch_keys[self.starts]
 
+    def clip_keys(self, example: int) -> NDArray[np.int64]:
+        """The same for each clip of one example."""
+        keys = self.epoch_rows if self.epoch_keys is None else self.epoch_keys
+        return keys[self.starts[example] :][: self.counts[example]]
+
     @property
     def rows(self) -> list[list[int]]:
         """The clips of each example."""

@@ -19,6 +19,7 @@ class Stream(IntEnum):
     JOIN = 8
     TARGET = 9
     MIX = 16
+    ACOUSTICS = 20
 
 
 def seed_of(stream: Stream, *position: int) -> int:

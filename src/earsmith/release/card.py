@@ -25,6 +25,7 @@ from earsmith.release.history import (
     dev_hypotheses,
     scores_of,
     settings_of,
+    sounds_of,
 )
 from earsmith.release.pages import render
 from earsmith.runs.config import read_settings
@@ -80,6 +81,8 @@ class CardFacts(TypedDict):
     before: NotRequired[Rates]
     """On dev, of the weights that fine-tuning began from."""
     steps: NotRequired[int]
+    sounds: NotRequired[dict[str, str]]
+    """The noise, rooms and telephone band of training, in words."""
     files: NotRequired[list[str]]
     checksums: NotRequired[dict[str, str]]
     """Of all the files but the card and this one."""
@@ -117,6 +120,8 @@ def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) ->
         if before := rates_in(run.state().get("before", {}), "dev_"):
             facts["before"] = before
         facts["steps"] = history.step_count
+        if sounds := sounds_of(run):
+            facts["sounds"] = sounds
     if base:
         is_folder = PurePath(base).is_absolute()
         name = PurePath(base).name if is_folder else base

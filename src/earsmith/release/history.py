@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.console import warn
+from earsmith.console import duration, warn
 from earsmith.families.family import Family, recorded_family
 from earsmith.inference.recorded_scores import recorded_scores
 from earsmith.inference.results import SplitScore
@@ -119,11 +119,35 @@ def settings_of(run: Run) -> Tables:
     tables = read_settings(run).model_dump(mode="json", exclude_none=True, exclude=left_out)
     for key in ("config", "normalise_audio"):  # They come with the base model.
         tables["model"].pop(key, None)
-    for table, key in (("data", "exclude"), ("model", "init"), ("model", "name")):
+    folders = [("augment", "noise_folder"), ("augment", "rooms_folder")]
+    for table, key in (("data", "exclude"), ("model", "init"), ("model", "name"), *folders):
         value = tables[table].get(key)
         if value and (key != "name" or PurePath(value).is_absolute()):
             tables[table][key] = PurePath(value).name
     return tables
+
+
+def sounds_of(run: Run) -> dict[str, str]:
+    """What the training clips were played through, in words, by its title. No path is given."""
+    augment, records, found = read_settings(run).augment, run.state().get("sounds", {}), {}
+
+    def files(kind: str) -> str:
+        one = records[kind]
+        return f"{one['used_files']:,} of the {one['files']:,} file(s) in {one['name']}"
+
+    if augment.noise:
+        source, (lowest, highest) = "the corpus's own", augment.noise_snr
+        if "noise" in records:
+            source = f"{duration(records['noise']['seconds'])} from {files('noise')}"
+        found["noise"] = f"{augment.noise:.0%} of clips, at {lowest:g} to {highest:g} dB: {source}"
+    if augment.rooms:
+        shortest, longest = augment.room_rt60
+        simulated = f"simulated, with an RT60 of {shortest:g} to {longest:g} s"
+        source = files("rooms") if "rooms" in records else simulated
+        found["rooms"] = f"{augment.rooms:.0%} of clips: {source}"
+    if augment.telephone:
+        found["telephone band"] = f"{augment.telephone:.0%} of clips"
+    return found
 
 
 def _read_json(path: Path) -> Any:

@@ -25,6 +25,7 @@ from earsmith.release.history import (
     family_of_run,
     scores_of,
     settings_of,
+    sounds_of,
 )
 from earsmith.release.pages import check_page_place, render
 from earsmith.runs.folder import Run
@@ -88,6 +89,7 @@ def _page(run: Run) -> str:
         waiting=sums["wait_seconds"] / max(sums["seconds"], 1e-9),
         scores=scores_of(run),
         hardware=history.hardware(state),
+        sounds=sounds_of(run),
         charts=charts_of(history, corpus),
         corpus=corpus,
         dev_steps=dev_steps,

@@ -19,6 +19,7 @@ from earsmith.runs.state import State, facts_in, read_state, write_state
 # What a folder may hold before any job has recorded a state, and then until the run is set up.
 _BEFORE_STATE = {LOCK_FILE, ".DS_Store", "lost+found", "logs", "data", "downloads", "job"}
 _DURING_SET_UP = {"state.json", "left-out.tsv", "vocabulary.json", "corpus.json", "clips.npz"}
+_DURING_SET_UP |= {"noise.arrow", "rooms.arrow"}
 
 
 class DamagedStateError(UserError):

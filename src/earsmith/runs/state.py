@@ -34,6 +34,20 @@ class Choice(TypedDict):
     """Spent on trying candidates. They count towards the budget."""
 
 
+class SoundsRecord(TypedDict):
+    """What a run took from a folder of noise or of rooms."""
+
+    name: str
+    """The last part of the folder's path."""
+    files: int
+    used_files: int
+    seconds: float
+    fingerprint: str
+    """Of the folder, by which it is known when it has moved."""
+    checksum: str
+    """Of the run's copy."""
+
+
 class StoreFacts(TypedDict, total=False):
     """How a run knows a store that it trains on."""
 
@@ -68,6 +82,8 @@ class RunFacts(StoreFacts, total=False):
     """Only with several stores: the language whose rules apply to them all."""
     blocklist: str | None
     """A digest of the clips that `data.exclude` named."""
+    sounds: dict[str, SoundsRecord]
+    """By kind: `noise` or `rooms`."""
     clips: str
     """The checksum of the rows in `clips.npz`."""
     dev_seconds: float

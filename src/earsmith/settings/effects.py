@@ -22,7 +22,11 @@ KEEPS_OTHER_VOCABULARY, ADDS_SUBWORDS = "keeps other vocabulary", "adds subwords
 
 # These ask for nothing, as do 0, false and an empty value of any other setting.
 _NEUTRAL = {"evaluation.average": 1, "model.freeze_features": True}
-_FLAGS = {"data.all_validated": "--all-validated"}
+_FLAGS = {
+    "data.all_validated": "--all-validated",
+    "augment.noise_folder": "--noise",
+    "augment.rooms_folder": "--rooms",
+}
 
 
 class Rule(NamedTuple):
@@ -63,9 +67,8 @@ _FREQUENCY_MASKS = "augment.frequency_masks augment.frequency_mask"
 # fmt: off
 RULES = (
     # The corpus
-    Rule("augment.noise augment.noise_snr", {HAS_NOISE: False},
-         "the corpus has no noise to add",
-         "put recordings of noise in a folder _background_noise_ of a corpus of labels"),
+    Rule("augment.noise augment.noise_snr", {HAS_NOISE: False, "augment.noise_folder": None},
+         "the corpus has no noise to add", "give --noise a folder of recordings of noise"),
     Rule("length.patience evaluation.every_steps evaluation.average", {HAS_DEV: False},
          "there are no dev clips to evaluate on", "give the corpus a dev split"),
     Rule("text.vocabulary text.subwords text.case_and_punctuation "
@@ -83,7 +86,9 @@ RULES = (
          "LoRA is not used", "use --tune lora with a pretrained model"),
     Rule("execution.cache_gb", {"model.tune": _other_than("head")},
          "only --tune head has a cache"),
-    Rule("augment.speed augment.join augment.noise augment.noise_snr augment.shift_seconds",
+    Rule("augment.noise_folder augment.rooms_folder augment.speed augment.join augment.noise "
+         "augment.noise_snr augment.shift_seconds augment.rooms augment.room_rt60 "
+         "augment.telephone",
          {"model.tune": "head"},
          "--tune head hears each clip once", "use --tune lora"),
     Rule("execution.sharded", {"model.tune": "head"},
@@ -126,8 +131,12 @@ RULES = (
          "the model writes characters", "set text.vocabulary=subwords"),
 
     # One setting that turns another off
-    Rule("augment.noise_snr", {"augment.noise": 0},
+    Rule("augment.noise_folder augment.noise_snr", {"augment.noise": 0},
          "augment.noise is 0", "raise that"),
+    Rule("augment.rooms_folder augment.room_rt60", {"augment.rooms": 0},
+         "augment.rooms is 0", "raise that"),
+    Rule("augment.room_rt60", {"augment.rooms_folder": bool},
+         "the rooms are those of --rooms, and none is simulated"),
     Rule("augment.frequency_mask", {"augment.frequency_masks": 0},
          "augment.frequency_masks is 0", "raise that"),
     Rule("augment.frequency_masks", {"augment.frequency_mask": 0},

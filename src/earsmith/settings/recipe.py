@@ -10,12 +10,19 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, Positi
 from earsmith.settings.section import Section
 
 MAX_MASKS = 20
+# What naming a folder of each kind of sound turns on, for any model.
+FOLDER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "noise": {"noise": 0.7, "noise_snr": (0.0, 30.0)},
+    "rooms": {"rooms": 0.3},
+}
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Warp = Annotated[float, Field(ge=0, le=0.5)]
 MaskCount = Annotated[int, Field(ge=0, le=MAX_MASKS)]
 Decibels = Annotated[float, Field(ge=-200, le=200)]
+Rt60 = Annotated[float, Field(ge=0.05, le=3)]
+FolderName = Annotated[str, Field(min_length=1)]
 # A model's sizes. Whether they fit in memory together is checked when a run begins.
 Width = Annotated[int, Field(gt=0, le=16_384)]
 Count = Annotated[int, Field(gt=0, le=1_024)]
@@ -104,6 +111,22 @@ class AugmentSettings(Section):
     shift_seconds: NonNegativeFloat = 0.0
     """Shifts each clip in time by up to this much, cutting off the excess. Suits keywords."""
     noise: Fraction = 0.0
-    """The chance that a clip is mixed with one of the corpus's `_background_noise_` files."""
+    """The chance that a clip is mixed with noise. Default with --noise: 0.7."""
     noise_snr: tuple[Decibels, Decibels] = (10.0, 35.0)
-    """The lowest and highest signal-to-noise ratio of that mix, in dB. Lower is noisier."""
+    """The range of signal-to-noise ratios, in dB. Lower is noisier. With --noise: [0, 30]."""
+    noise_folder: FolderName | None = None
+    """Recordings of noise, beside any in the corpus's `_background_noise_`. --noise sets it."""
+    rooms: Fraction = 0.0
+    """The chance that a clip reverberates, in a simulated room or one of --rooms (then 0.3)."""
+    rooms_folder: FolderName | None = None
+    """Room impulse responses, which take the place of simulated rooms. --rooms sets it."""
+    room_rt60: tuple[Rt60, Rt60] = (0.15, 0.8)
+    """The range of the simulated rooms' reverberation times, in seconds. Raise it for halls."""
+    telephone: Fraction = 0.0
+    """The chance that a clip is cut to a telephone's band, 300 to 3,400 Hz. Use it for calls."""
+
+    @property
+    def folders(self) -> dict[str, str]:
+        """The folders of sounds that are named, by their kind: `noise` or `rooms`."""
+        named = {"noise": self.noise_folder, "rooms": self.rooms_folder}
+        return {kind: name for kind, name in named.items() if name is not None}

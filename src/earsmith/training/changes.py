@@ -15,10 +15,12 @@ from earsmith.settings.effects import ARCHITECTURE, check_effects
 from earsmith.settings.loading import Tables, flattened, merged, validated
 from earsmith.settings.names import AUTO, check_named_again
 from earsmith.settings.run import RECIPE_TABLES, Settings
+from earsmith.store.sound_folders import sound_folders
 from earsmith.text.languages import language_code
 from earsmith.training.early_checks import given_settings
 from earsmith.training.lengths import LENGTHS
 from earsmith.training.new_run import blocklist_digest
+from earsmith.training.sounds import is_run_folder
 
 
 def continued_settings(request: TrainRequest) -> Settings:
@@ -42,6 +44,10 @@ def continued_settings(request: TrainRequest) -> Settings:
     for key in ("model.init", "model.name"):
         was_folder = old[key] and (key == "model.init" or Path(old[key]).is_absolute())
         if was_folder and _has_moved(Path(old[key]), Path(new[key])):
+            old[key] = new[key]
+    for folder in sound_folders(request.settings.augment):
+        key = f"augment.{folder.kind}_folder"
+        if old[key] and is_run_folder(run, folder, old[key]):
             old[key] = new[key]
     if changed := [key for key in new if new[key] != old.get(key)]:
         if "model.name" not in changed:  # A misspelt option gets its own message.

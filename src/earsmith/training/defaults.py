@@ -14,7 +14,7 @@ from earsmith.models.size_check import check_size
 from earsmith.runs.model import ModelHeader, model_folder
 from earsmith.settings.loading import Tables, check_each, keys_of, merged, validated
 from earsmith.settings.names import check_named_again
-from earsmith.settings.recipe import ModelSettings, TextSettings
+from earsmith.settings.recipe import FOLDER_DEFAULTS, ModelSettings, TextSettings
 from earsmith.settings.run import Settings
 from earsmith.store.reader import Clips
 from earsmith.text.languages import language_code
@@ -24,7 +24,7 @@ from earsmith.training.recipe_effects import check_recipe_effects
 
 # After --init, this share of the rate for random weights, unless the corpus has another script.
 INIT_RATE = 0.1
-_WAVEFORM_AUGMENTATIONS = ("speed", "join", "noise", "shift_seconds")
+_WAVEFORM_AUGMENTATIONS = ("speed", "join", "noise", "shift_seconds", "rooms", "telephone")
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,14 @@ def choose_recipe(
         )
     check_asked(name, given, architecture)
     asks_batch = "seconds" in request.overrides.get("batch", {})
+    augment = request.settings.augment
     workload = Workload(
         name=name,
         samples=train.samples,
         targets=family.targets(train, request.settings.text),
         hours=corpus_scale * train.seconds / 3600,
         has_noise=bool(train.store.header["noise"]),
+        varies_sound=bool(augment.folders or augment.rooms or augment.telephone),
         gpus=hardware.gpus,
         cores=hardware.cores,
         budget_seconds=request.settings.length.budget,
@@ -80,6 +82,8 @@ def choose_recipe(
     overrides = merged(request.overrides, {"model": {"name": name}})
     single = architecture.recipe(workload)
     defaults = merged(architecture.for_all_gpus(single, workload), {"model": workload.inherited})
+    for kind in augment.folders:
+        defaults = merged(defaults, {"augment": FOLDER_DEFAULTS[kind]})
     growth = defaults["batch"]["seconds"] / single["batch"]["seconds"]
     if initial and not architecture.initialise:
         defaults = merged(defaults, _fine_tuning_rate(defaults, workload))

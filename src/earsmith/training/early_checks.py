@@ -25,7 +25,11 @@ from earsmith.settings.run import Settings
 from earsmith.store.by_corpus import corpus_names
 from earsmith.store.combined import check_can_combine
 from earsmith.store.reader import Store, is_store
+from earsmith.store.sound_folders import sound_folders
 from earsmith.training.mixture import check_weight_count
+
+# An earlier release's `config.toml` lacks these, and TOML cannot spell a folder that is not set.
+_OPTIONAL_KEYS = {"noise_folder", "rooms", "rooms_folder", "room_rt60", "telephone"}
 
 
 def given_settings(request: TrainRequest) -> Tables:
@@ -37,7 +41,8 @@ def given_settings(request: TrainRequest) -> Tables:
 
 def is_resolved(request: TrainRequest) -> bool:
     """Whether the settings come from a `config.toml`, which spells out a model's defaults too."""
-    return bool(AugmentSettings.model_fields.keys() <= request.overrides.get("augment", {}).keys())
+    spelt_out = AugmentSettings.model_fields.keys() - _OPTIONAL_KEYS
+    return bool(spelt_out <= request.overrides.get("augment", {}).keys())
 
 
 def store_facts(store: Store) -> Tables:
@@ -79,11 +84,16 @@ def other_data(run: Run, named: object) -> UserError:
 
 
 def check_settings(request: TrainRequest, model_facts: Tables) -> None:
-    """Refuse the settings that have no effect, whatever the model's defaults turn out to be."""
+    """Refuse the settings that have no effect, whatever the model's defaults turn out to be.
+
+    So is a folder of noise or of rooms that holds none.
+    """
     if not is_resolved(request):
         given = given_settings(request)
-        facts = model_facts | given | _corpus_facts(request)
+        facts = {"augment.noise_folder": None} | model_facts | given | _corpus_facts(request)
         effects.check_effects(given, flattened(Settings().model_dump()), facts)
+    for folder in sound_folders(request.settings.augment):
+        folder.check()
 
 
 def check_model(model: ModelSettings, *, is_here: bool = False) -> Tables:

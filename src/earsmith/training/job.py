@@ -1,7 +1,5 @@
 """A job is one stretch of a run, from a start to a pause or an end. `state.json` records it."""
 
-import socket
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass

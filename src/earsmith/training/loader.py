@@ -23,7 +23,7 @@ from earsmith.families.model import ClipTarget, SpeechModel
 from earsmith.families.recogniser import Audio
 from earsmith.features import devices
 from earsmith.features.augment import DRAWS_PER_CLIP
-from earsmith.features.waveform import disturbed
+from earsmith.features.waveform import ACOUSTIC_DRAWS, WaveformAugmenter
 from earsmith.machine.cores import usable_cores, usable_memory
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.epoch import EpochPlan, Examples, perturbed, plan_epoch
@@ -31,6 +31,7 @@ from earsmith.planning.mixing import draw_clips, of_drawn_clips
 from earsmith.planning.randomness import Stream, seed_of, uniform
 from earsmith.planning.shares import share_of
 from earsmith.planning.windows import PackedClips, plan_windows
+from earsmith.runs.sounds import as_sound, read_sounds, sounds_file
 from earsmith.store.by_corpus import corpus_numbers
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.staging import copier_for
@@ -42,6 +43,8 @@ LEAST_READERS = 8  # Even on fewer cores, because on a cluster's file system the
 CACHE_BYTES, CACHE_MEMORY_SHARE = 1_000_000_000, 0.1
 # A window's target may be prompted with the text of up to this many clips before it.
 EARLIER_CLIPS = 12
+# With fewer cores for a rank on a CPU, threads that add noise ahead would only interrupt its step.
+AUGMENT_AHEAD_CORES = 3
 
 
 class _Example(NamedTuple):
@@ -98,6 +101,16 @@ def _plan_clips(
     return plan_epoch(samples, *recipe, partial(model.join_clips, chance=chance), buckets)
 
 
+def _augmenter_of(plan: RunPlan) -> WaveformAugmenter:
+    augment = plan.settings.augment
+    sounds = {kind: read_sounds(sounds_file(plan.run, kind)) for kind in augment.folders}
+    in_corpus = plan.train.store.noises() if augment.noise else []
+    if "noise" in sounds:
+        sounds["noise"] += map(as_sound, in_corpus)
+        in_corpus = []
+    return WaveformAugmenter(augment, sounds.get("noise", ()), sounds.get("rooms", ()), in_corpus)
+
+
 class Loader:
     def __init__(
         self, plan: RunPlan, model: SpeechModel, group: ProcessGroup, *, epoch: int, step: int
@@ -110,8 +123,8 @@ class Loader:
         with group.watchdog.resting():
             self._targets = plan.encoded_targets
         self._steps = self._planned_steps(epoch, step)
-        readers = max(LEAST_READERS, usable_cores() // group.info.local_size)
-        self._readers = ThreadPoolExecutor(readers, "loader")
+        cores = usable_cores() // group.info.local_size
+        self._readers = ThreadPoolExecutor(max(LEAST_READERS, cores), "loader")
         self._copier = copier_for(group.device) if self._needs_audio else None
         self._copy_thread = ThreadPoolExecutor(1)
         # For each coming step: its number of examples, and the call that waits for it.
@@ -119,7 +132,9 @@ class Loader:
         room = min(CACHE_BYTES, CACHE_MEMORY_SHARE * usable_memory() / group.info.local_size)
         self._caches = 4 * int(plan.train.samples.sum()) * plan.corpus_scale <= room
         self._cache: dict[int, _Example] = {}
-        self._noises = plan.train.store.noises() if plan.settings.augment.noise else []
+        self._augmenter = _augmenter_of(plan)
+        has_spare_cores = devices.is_gpu(group.device) or cores >= AUGMENT_AHEAD_CORES
+        self._augments_ahead = self._augmenter.has_acoustics and has_spare_cores
 
     def __next__(self) -> LoadedStep:
         while len(self._ahead) <= AHEAD_STEPS or (
@@ -132,7 +147,8 @@ class Loader:
             )
             pending = self._start_share(share, position.epoch)
             collect = partial(self._collect, position, examples, share, pending)
-            wait = self._copy_thread.submit(collect).result if self._copier else collect
+            is_ahead = self._copier or self._augments_ahead
+            wait = self._copy_thread.submit(collect).result if is_ahead else collect
             self._ahead.append((len(share), wait))
         started = time.perf_counter()
         loaded = self._ahead.popleft()[1]()
@@ -199,11 +215,8 @@ class Loader:
         keys = share.keys[:, None] * DRAWS_PER_CLIP + np.arange(DRAWS_PER_CLIP)
         seed = seed_of(Stream.AUGMENT, settings.seed, position.epoch)
         draws, audio = uniform(seed, keys).astype(np.float32), [one.audio for one in loaded]
-        if settings.augment.shift_seconds or self._noises:
-            audio = [
-                disturbed(clip, row, settings.augment, self._noises)
-                for clip, row in zip(audio, draws, strict=True)
-            ]
+        if not self._augmenter.is_idle:
+            audio = self._augmented(audio, draws, share, position.epoch)
         return LoadedStep(
             position=position,
             examples=examples,
@@ -214,6 +227,20 @@ class Loader:
             on_device=self._copier.copy(audio) if self._copier and audio else None,
             ranks=self._group.size,
         )
+
+    def _augmented(
+        self, audio: list[Audio], draws: NDArray[np.float32], share: Examples, epoch: int
+    ) -> list[Audio]:
+        seed = seed_of(Stream.ACOUSTICS, self._plan.settings.seed, epoch)
+
+        def augment(index: int, rows: list[int]) -> Audio:
+            keys = share.clip_keys(index)[:, None] * ACOUSTIC_DRAWS + np.arange(ACOUSTIC_DRAWS)
+            clip_samples = self._plan.train.samples[rows]
+            return self._augmenter(audio[index], draws[index], clip_samples, uniform(seed, keys))
+
+        if self._augments_ahead:
+            return list(self._readers.map(augment, range(len(share)), share.rows))
+        return list(map(augment, range(len(share)), share.rows))
 
     def _example(self, rows: list[int], samples: int) -> _Example:
         clips = list(map(self._clip, rows))

@@ -59,6 +59,7 @@ from earsmith.training.mixture import (
     sampled_train,
 )
 from earsmith.training.sharding import must_shard
+from earsmith.training.sounds import copy_sounds
 
 LEFT_OUT = "left-out.tsv"
 SCRATCH_HOURS, LEAST_HEAD_SECONDS = 10, 300
@@ -120,6 +121,7 @@ def write_new_run(
     elif not len(dev):
         warn("There is no dev split, so the last weights are kept and nothing stops early.")
 
+    copy_sounds(run, settings.augment)
     rows = _clip_rows(train, learnable, fits, evaluated)
     run.record(
         "running",

@@ -46,6 +46,7 @@ from earsmith.training.job import Job
 from earsmith.training.mixture import mean_scale
 from earsmith.training.new_run import write_new_run
 from earsmith.training.recovery import recover_files, recover_state
+from earsmith.training.sounds import recover_sounds
 from earsmith.training.start import FINISHED_ALREADY
 
 NothingToTrain = Literal["paused", "finished"]
@@ -162,6 +163,7 @@ def _open_run(job: Job, hardware: Hardware) -> _OpenedRun | NothingToTrain:
                 note(FINISHED_ALREADY.format(run.path))
                 return "finished"
             settings = restoring
+        recover_sounds(run, settings.augment, job.request.settings.augment)
         if run.state()["state"] == "finished" and run.state()["step"]:
             newest_sound(run, is_needed=True)  # A refusal must leave the run finished.
         job.begin()

@@ -116,6 +116,8 @@ def _with_checked_paths(request: TrainRequest) -> TrainRequest:
 
         check_kind(Path(lm))
         request = request.overriding({"evaluation": {"lm": str(Path(lm).absolute())}})
+    for kind, name in request.settings.augment.folders.items():
+        request = request.overriding({"augment": {f"{kind}_folder": str(Path(name).resolve())}})
     for value in flattened(request.overrides).values():
         require_utf8(str(value))
     return request

@@ -13,6 +13,7 @@ from earsmith.runs.metrics import raw_lines
 from earsmith.runs.metrics_faults import check_metrics
 from earsmith.runs.records import holds_checksum, line_checksum
 from earsmith.runs.result_cache import DEV_HYPOTHESES, SCORES, read_cache_file
+from earsmith.runs.sounds import is_as_recorded, sounds_file
 from earsmith.runs.tensor_files import DamagedError, check_checkpoint, check_tensors
 from earsmith.store.run_records import read_corpus_record, read_vocabulary
 
@@ -36,6 +37,13 @@ def verify_run_files(run: Run, found: Verification) -> None:
             read(run)
     with found.checking(run.clips_file):  # Any zip archive has a checksum for each member.
         read_clips(run)
+    for kind, record in run.state_if_sound().get("sounds", {}).items():
+        with found.checking(path := sounds_file(run, kind)):
+            if not is_as_recorded(path, record):
+                raise UserError(
+                    f"{path} is damaged or missing. Only further training needs it, and makes it "
+                    f"again from the folder after --{kind}."
+                )
     for path in filter(Path.exists, (run.path / SCORES, run.path / DEV_HYPOTHESES)):
         with found.checking(path, has_checksum=holds_checksum(path)):
             read_cache_file(path)

@@ -72,7 +72,7 @@ def tuning_defaults(workload: Workload, base: Base, tune: str | None = None) -> 
 
 def _default_tune(workload: Workload, base: Base, is_new: bool) -> str:
     if not workload.gpus:
-        return "head" if is_new else "lora"
+        return "head" if is_new and not workload.varies_sound else "lora"
     return tune_on_gpus(workload, base.parameters, is_new)
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import av
@@ -42,17 +44,7 @@ def ffmpeg_blocks(
     if _ARCHIVE.match(file.read_at(262, 0)):
         raise AudioError("it is an archive, not audio")
     try:
-        container = av.open(
-            file,
-            "r",
-            format=raw_format,
-            container_options={
-                "format_whitelist": _allowed_formats(),
-                "protocol_whitelist": "none",
-                "sample_rate": _TELEPHONE_RATE,  # Only a format without a header takes this.
-            },
-            metadata_errors="ignore",
-        )
+        container = _open(file, raw_format)
     except (av.FFmpegError, ValueError):
         yield None
         return
@@ -62,6 +54,31 @@ def ffmpeg_blocks(
             yield from _merged(frame.block for frame in frames)
         else:
             yield from _merged(on_the_clock(frames, report))
+
+
+def stated_seconds(path: Path) -> float | None:
+    """The length that a file's header or its bit rate gives, which may be wrong."""
+    with (
+        suppress(OSError, av.FFmpegError, ValueError),
+        path.open("rb") as file,
+        _open(FilePart(file.fileno(), range(path.stat().st_size)), None) as container,
+    ):
+        return max(container.duration or 0, 0) / av.time_base or None
+    return None
+
+
+def _open(file: FilePart, raw_format: str | None) -> "av.container.InputContainer":
+    return av.open(
+        file,
+        "r",
+        format=raw_format,
+        container_options={
+            "format_whitelist": _allowed_formats(),
+            "protocol_whitelist": "none",
+            "sample_rate": _TELEPHONE_RATE,  # Only a format without a header takes this.
+        },
+        metadata_errors="ignore",
+    )
 
 
 @cache

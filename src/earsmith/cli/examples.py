@@ -49,6 +49,7 @@ EXAMPLES = {
     "label": (
         "label openai/whisper-small recordings -o corpora/labelled --language de",
         "label runs/de recordings -o corpora/labelled --second-model openai/whisper-small",
+        "label runs/de recordings -o corpora/labelled --on slurm --nodes 2 --gpus-per-node 4",
     ),
     "doctor": ("doctor", "doctor --benchmark -o benchmark.json"),
 }

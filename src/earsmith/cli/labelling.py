@@ -1,14 +1,19 @@
 """The command that makes a corpus of recordings without text."""
 
 import json
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 import earsmith
 from earsmith.cli import options
+from earsmith.cli.jobs import show_submitted
+from earsmith.cli.streams import until_reader_leaves
 from earsmith.console import duration, note
 from earsmith.errors import EXIT_PAUSED
+from earsmith.launch.stops import stop_requests
+from earsmith.launch.topology import node_of_job
 
 if TYPE_CHECKING:
     from earsmith.labelling.request import Amount, LabelResult
@@ -42,30 +47,64 @@ def label(
     ] = None,
     device: options.Device = None,
     network: options.Network = None,
+    procs: Annotated[
+        int | None, Option(metavar="N", help="Workers on a machine. Default: one per GPU or core.")
+    ] = None,
+    time_limit: options.TimeLimit = None,
+    on: options.On = None,
+    nodes: options.Nodes = None,
+    gpus_per_node: options.GpusPerNode = None,
+    cpus_per_node: options.CpusPerNode = None,
+    memory: options.Memory = None,
+    image: options.Image = None,
+    volume: options.Volume = None,
+    dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
     """Make a corpus of recordings without text, labelled by a model."""
-    result = earsmith.label(
-        model,
-        audio,
-        output,
-        language=language,
-        dev=dev,
-        min_confidence=min_confidence,
-        second_model=second_model,
-        device=device,
-        network=network,
-    )
-    if as_json:
-        print(json.dumps(result, indent=2))
-    elif result["state"] == "finished":
-        _show(result)
+    with nullcontext() if on else stop_requests(then_ignore=True):
+        result = earsmith.label(
+            model,
+            audio,
+            output,
+            language=language,
+            dev=dev,
+            min_confidence=min_confidence,
+            second_model=second_model,
+            device=device,
+            network=network,
+            procs=procs,
+            time_limit=time_limit,
+            on=on,
+            nodes=nodes,
+            gpus_per_node=gpus_per_node,
+            cpus_per_node=cpus_per_node,
+            memory=memory,
+            image=image,
+            volume=volume,
+            dry_run=dry_run,
+        )
+    if not (node := node_of_job()) or node.index == 0:
+        with until_reader_leaves():
+            _show(result, as_json)
     if result["state"] == "paused":
-        note(f"Paused by {result['reason']}. The same command continues.")
         raise Exit(EXIT_PAUSED)
 
 
-def _show(result: "LabelResult") -> None:
+def _show(result: "LabelResult", as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+    elif result["state"] == "finished":
+        _show_corpus(result)
+    elif result["state"] == "dry-run":
+        print(result["script"], end="")
+    elif result["state"] == "submitted":
+        show_submitted(result["job"], result["output"])
+    if result["state"] == "paused":
+        note(f"Paused by {result['reason']}. The same command continues.")
+
+
+def _show_corpus(result: "LabelResult") -> None:
     threshold, unreadable = result["threshold"], len(result["unreadable"])
     print(
         f"Read {result['recordings']:,} recording(s), {duration(result['audio_seconds'])}"

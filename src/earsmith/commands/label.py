@@ -4,8 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from earsmith.labelling.request import LabelRequest, LabelResult
+from earsmith.labelling.submitting import label_on_cluster
 from earsmith.labelling.workers import run_labelling
 from earsmith.remote.places import local_name
+from earsmith.settings.cluster import cluster_asked_for
+from earsmith.settings.loading import validated
+from earsmith.settings.run import ExecutionSettings
 
 
 def label(
@@ -19,6 +23,16 @@ def label(
     second_model: str | Path | None = None,
     device: str | None = None,
     network: str | None = None,
+    procs: int | None = None,
+    time_limit: str | float | None = None,
+    on: str | Path | None = None,
+    nodes: int | None = None,
+    gpus_per_node: int | None = None,
+    cpus_per_node: int | None = None,
+    memory: str | None = None,
+    image: str | Path | None = None,
+    volume: str | None = None,
+    dry_run: bool = False,
 ) -> LabelResult:
     """Transcribe the speech in files or folders, and write the trustworthy clips as a corpus.
 
@@ -26,6 +40,9 @@ def label(
     default is set on `dev`, or on the dev split of the model's own run, and else is 0.7. With a
     `second_model`, the two must also agree. The result's `state` is finished, or paused after a
     signal. The same call continues, and no call transcribes what an earlier one has.
+
+    There is a worker for each GPU or core, unless `procs` says how many. With `on`, a scheduler or
+    a profile, the `state` is submitted, with the `job`; or dry-run, with the `script`.
     """
     names = [audio] if isinstance(audio, str | Path) else audio
     request = LabelRequest(
@@ -38,4 +55,16 @@ def label(
         min_confidence=min_confidence,
         network=network,
     )
-    return run_labelling(request, device)
+    given = {"device": device or "auto", "procs": procs, "time_limit": time_limit}
+    execution = validated(ExecutionSettings, given, "execution")
+    resources = {
+        "nodes": nodes,
+        "gpus_per_node": gpus_per_node,
+        "cpus_per_node": cpus_per_node,
+        "memory": memory,
+        "image": image and str(image),
+        "volume": volume,
+    }
+    if cluster := cluster_asked_for(on, resources, dry_run=dry_run):
+        return label_on_cluster(request, execution, cluster, dry_run=dry_run)
+    return run_labelling(request, execution)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
-from earsmith.audio.speech import require_detector
 from earsmith.errors import UserError
 from earsmith.inference.recordings import find_recordings
-
-WORK_FOLDER = ".labelling"
+from earsmith.runs.folder import Run
+from earsmith.runs.job_folder import LabelFolder
 
 
 @dataclass(frozen=True)
@@ -36,18 +35,21 @@ class LabelRequest:
     @property
     def work_folder(self) -> Path:
         """It is hidden, so that `prepare` takes nothing in it for a part of the corpus."""
-        return self.folder / WORK_FOLDER
+        return LabelFolder(self.folder).records
 
-    def check(self) -> None:
-        """Refuse what is wrong before any model is loaded."""
+    def check_options(self) -> None:
+        """Refuse what is wrong on any machine."""
         if not self.audio:
             raise UserError("No audio is named. Name recordings, or folders of them.")
+        if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
+            raise UserError(f"--min-confidence is {self.min_confidence:g}. Give 0 to 1.")
+        if (run := Run(self.folder)).state_if_sound() or run.chain.record():
+            raise UserError(f"{self.output} is a run. Give -o another folder, for the corpus.")
+
+    def check_audio(self) -> None:
         for name in self.audio:
             if not (Path(name).is_file() or Path(name).is_dir()):
                 raise UserError(f"{name} is neither a file nor a folder. Check the path.")
-        if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
-            raise UserError(f"--min-confidence is {self.min_confidence:g}. Give 0 to 1.")
-        require_detector()
 
     def recordings(self) -> list[Path]:
         """Absolute paths, in the order of the rows. A file that is named twice comes once."""
@@ -83,10 +85,12 @@ class Threshold(TypedDict):
 
 
 class LabelResult(TypedDict):
-    state: Literal["finished", "paused"]
+    state: Literal["finished", "paused", "submitted", "dry-run"]
     output: str
+    job: NotRequired[str]
+    script: NotRequired[str]
     reason: NotRequired[str]
-    """Why it paused. A paused result has none of the keys below."""
+    """Why it paused. Only a finished result has the keys below."""
     manifest: NotRequired[str]
     model: NotRequired[str]
     recordings: NotRequired[int]

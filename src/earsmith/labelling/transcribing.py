@@ -2,20 +2,21 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
 from earsmith.audio.speech import Stretch
-from earsmith.console import Status, duration
 from earsmith.labelling import journal
 from earsmith.labelling.dev import normaliser_for, open_dev
 from earsmith.labelling.journal import Candidate, Entry, FailureEntry, Journals, SectionEntry
 from earsmith.labelling.plan import LabelPlan
+from earsmith.labelling.progress import WorkDone
 from earsmith.labelling.request import LabelRequest
 from earsmith.labelling.sections import Passage, Section, passages_of, sections_of
+from earsmith.labelling.sizing import byte_count
 from earsmith.labelling.teacher import Teacher
 from earsmith.machine.cores import usable_cores
 from earsmith.store.of_run import clips_digest
@@ -36,7 +37,6 @@ _SHARED_PART = 0.25
 class _Pending:
     """A section on its way to the models."""
 
-    recording: int
     audio: str
     """The recording's checksum."""
     section: Section
@@ -49,6 +49,7 @@ def transcribe_share(
     size: int,
     device: str | None,
     should_stop: Callable[[], bool],
+    on_work: Callable[[WorkDone], None] = lambda _: None,
 ) -> bool:
     """Do what no journal holds yet of the share of worker `rank` of `size`. True if that is all.
 
@@ -68,7 +69,7 @@ def transcribe_share(
                 normaliser=normaliser_for(teachers[0], dev).to_dict(),
                 dev_digest=clips_digest(dev) if dev else None,
             ).write(request)
-        worker = _Worker(request.work_folder, teachers, rank, size, should_stop)
+        worker = _Worker(request.work_folder, teachers, rank, size, should_stop, on_work)
         if dev and not worker.transcribe_dev(dev, dev_size):
             return False
     return worker.transcribe_recordings(recordings)
@@ -97,62 +98,57 @@ class _Worker:
         rank: int,
         size: int,
         should_stop: Callable[[], bool],
+        on_work: Callable[[WorkDone], None],
     ) -> None:
         self._folder, self._teachers, self._rank, self._size = folder, teachers, rank, size
         self._should_stop, self._done = should_stop, Journals(folder)
-        self._unwritten = list[Entry]()
+        self._on_work, self._unwritten = on_work, list[Entry]()
 
     def transcribe_dev(self, dev: Clips, size: int) -> bool:
         """Only the first model is needed, since the threshold is on its confidence."""
         teacher, digest = self._teachers[0], clips_digest(dev)
         done, texts = self._done.sections(teacher.key, digest), dev.column("raw_text").to_pylist()
         firsts = range(0, len(dev), DEV_SECTION_CLIPS)
-        with Status(len(firsts)) as status:
-            for number in range(self._rank, len(firsts), size):
-                if number in done:
-                    continue
-                if self._should_stop():
-                    return False
-                rows = range(len(dev))[firsts[number] :][:DEV_SECTION_CLIPS]
-                read = teacher.read_clips([Stretch.of(dev.audio(row)) for row in rows])
-                entry = SectionEntry(
-                    kind="section",
-                    model=teacher.key,
-                    audio=digest,
-                    number=number,
-                    is_last=number == len(firsts) - 1,
-                    seconds=sum(one.duration for one in read),
-                    candidates=[
-                        one._replace(reference=texts[row])
-                        for one, row in zip(read, rows, strict=True)
-                    ],
-                )
-                journal.append(self._folder, self._rank, [entry])
-                if status.due and self._rank == 0:
-                    status.show(number + 1, f"Dev: {rows.stop:,} of {len(dev):,} clips")
+        for number in range(self._rank, len(firsts), size):
+            if number in done:
+                continue
+            if self._should_stop():
+                return False
+            rows = range(len(dev))[firsts[number] :][:DEV_SECTION_CLIPS]
+            read = teacher.read_clips([Stretch.of(dev.audio(row)) for row in rows])
+            entry = SectionEntry(
+                kind="section",
+                model=teacher.key,
+                audio=digest,
+                number=number,
+                is_last=number == len(firsts) - 1,
+                seconds=sum(one.duration for one in read),
+                candidates=[
+                    one._replace(reference=texts[row]) for one, row in zip(read, rows, strict=True)
+                ],
+            )
+            journal.append(self._folder, self._rank, [entry])
+            self._on_work(WorkDone(dev_clips=len(rows)))
         return True
 
     def transcribe_recordings(self, recordings: list[Path]) -> bool:
         """Threads look for speech in the sections to come, while the model transcribes."""
-        owners = owners_of(list(map(_byte_count, recordings)), self._size)
+        owners = owners_of(list(map(byte_count, recordings)), self._size)
         remaining = (
-            _Pending(number, audio, section)
+            _Pending(audio, section)
             for number, (path, owner) in enumerate(zip(recordings, owners, strict=True))
             if owner in (None, self._rank)
             for audio, section in self._remaining(path, number if owner is None else None)
         )
         threads, group = min(usable_cores(), _MOST_DETECTOR_THREADS), list[_Pending]()
-        with Status(len(recordings)) as status:
-            for pending in ordered_map(_with_passages, remaining, threads):
-                if self._should_stop():
-                    return False
-                group.append(pending)
-                if _is_full(group, self._teachers[0].batch_scale):
-                    self._transcribe(group)
-                    group = []
-                if status.due and self._rank == 0:
-                    status.show(pending.recording, _progress(pending, len(recordings)))
-            self._transcribe(group)
+        for pending in ordered_map(_with_passages, remaining, threads):
+            if self._should_stop():
+                return False
+            group.append(pending)
+            if _is_full(group, self._teachers[0].batch_scale):
+                self._transcribe(group)
+                group = []
+        self._transcribe(group)
         return True
 
     def _remaining(self, path: Path, first_turn: int | None) -> Iterator[tuple[str, Section]]:
@@ -168,10 +164,15 @@ class _Worker:
         if not self._done.has(file):
             self._unwritten.append(file)
 
-        def is_wanted(number: int) -> bool:
-            is_own = first_turn is None or (first_turn + number) % self._size == self._rank
-            return is_own and any(self._lacks(one, audio, number) for one in self._teachers)
+        def is_own(number: int) -> bool:
+            return first_turn is None or (first_turn + number) % self._size == self._rank
 
+        def is_wanted(number: int) -> bool:
+            return is_own(number) and any(self._lacks(one, audio, number) for one in self._teachers)
+
+        earlier = self._done.sections(self._teachers[0].key, audio)
+        if kept := [earlier[n]["seconds"] for n in earlier if is_own(n) and not is_wanted(n)]:
+            self._on_work(WorkDone(earlier_seconds=sum(kept)))
         count = self._done.section_count(self._teachers[0].key, audio)
         if count and not any(map(is_wanted, range(count))):
             return
@@ -194,6 +195,7 @@ class _Worker:
                 self._unwritten.append(_entry(teacher, pending, candidates))
             journal.append(self._folder, self._rank, self._unwritten)
             self._unwritten.clear()
+        self._on_work(WorkDone(seconds=sum(len(one.section.audio) for one in group) / SAMPLE_RATE))
 
 
 def _with_passages(pending: _Pending) -> _Pending:
@@ -217,15 +219,3 @@ def _entry(teacher: Teacher, pending: _Pending, candidates: list[Candidate]) -> 
         seconds=len(section.audio) / SAMPLE_RATE,
         candidates=[one._replace(offset=round(start + one.offset, 3)) for one in candidates],
     )
-
-
-def _progress(pending: _Pending, count: int) -> str:
-    section = pending.section
-    within = f", at {duration(section.start / SAMPLE_RATE)}" if section.number else ""
-    return f"Labelling: recording {pending.recording + 1:,} of {count:,}{within}"
-
-
-def _byte_count(path: Path) -> int:
-    with suppress(OSError):
-        return path.stat().st_size
-    return 0

@@ -64,13 +64,18 @@ class JobFolder(ABC):
 
 
 class LabelFolder(JobFolder):
-    """The folder of `label`. It is a corpus and not a run, so the jobs' files are hidden."""
+    """The folder of `label`. Its records are hidden, so that `prepare` sees only a corpus."""
 
     command, worked, saved_work = "label", "labelled", "batch"
 
     @property
     def records(self) -> Path:
-        return self.path / ".jobs"
+        return self.path / ".labelling"
+
+    @property
+    def stop_files(self) -> tuple[Path, ...]:
+        """The folder may hold a user's own files, and one of them may be called `stop`."""
+        return (self.records / "STOP",)
 
     def state(self) -> RunState:
         """A damaged file counts as none, since no transcript depends on it."""

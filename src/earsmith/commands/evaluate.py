@@ -32,7 +32,8 @@ def evaluate(
 ) -> EvaluationResult:
     """Score every clip of a split of a store or a raw corpus: test, unless another is named.
 
-    Without `data`, a run is scored on the store that it trained on.
+    Without `data`, a run is scored on the stores that it trained on, and `by_corpus` has each
+    one's rates if there are several.
 
     The result has `clips`. A recogniser's has `wer` and `cer`, as fractions of the summed counts,
     and `headline` names the one that suits the script. A classifier's has `accuracy`. The other

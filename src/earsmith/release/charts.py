@@ -90,6 +90,15 @@ def dev_curve(history: History, name: str) -> Curve:
     return steps, np.array([one.get(f"dev_{name}") for one in history.evaluations], dtype=float)
 
 
+def _corpus_curves(history: History, rate: str) -> dict[str, Curve]:
+    lines = [one for one in history.evaluations if "dev_by_corpus" in one]
+    steps = [one["step"] for one in lines]
+    return {
+        name: (steps, [one["dev_by_corpus"][name][rate] for one in lines])
+        for name in (lines[0]["dev_by_corpus"] if lines else ())
+    }
+
+
 def charts_of(history: History, corpus: CorpusRecord | None) -> dict[str, Markup]:
     """The report's charts, by title."""
     charts: dict[str, Markup] = {}
@@ -101,6 +110,9 @@ def charts_of(history: History, corpus: CorpusRecord | None) -> dict[str, Markup
             names = rates_in(history.evaluations[0], "dev_")
             rates = {rate_label(name): dev_curve(history, name) for name in names}
             charts["Dev"] = curves_chart(rates, percent=True, restarts=restarts)
+            if by_corpus := _corpus_curves(history, headline := next(iter(names))):
+                title = f"Dev {rate_label(headline)} by corpus"
+                charts[title] = curves_chart(by_corpus, percent=True, restarts=restarts)
         positions, seconds = _means(steps["step"]), np.maximum(_means(steps["seconds"]), 1e-9)
         charts["Throughput, in audio seconds per second"] = curves_chart(
             {"": (positions, _means(steps["audio_seconds"]) / seconds)}, restarts=restarts

@@ -45,7 +45,7 @@ from earsmith.store.remote import (
     holds_store,
     upload_store,
 )
-from earsmith.store.setting_effects import check_data_effects
+from earsmith.store.setting_effects import DataEffects
 from earsmith.store.splits import clip_keys, with_splits
 from earsmith.store.stamps import archives_are_unchanged, corpus_stamp
 from earsmith.store.subsets import within_limit
@@ -94,11 +94,16 @@ def open_listing(
 
 
 def build_store(
-    corpora: Sequence[Place], folder: Place, settings: DataSettings, replaces: str | None = None
+    corpora: Sequence[Place],
+    folder: Place,
+    settings: DataSettings,
+    replaces: str | None = None,
+    effects: DataEffects | None = None,
 ) -> Store:
     """Prepare a store in `folder`, or finish or reuse the one that is there.
 
     `replaces` is the fingerprint of a lost store, which may have had an earlier normaliser.
+    `effects` is shared by the stores of one run.
     """
     if isinstance(folder, Url):
         return _build_remote_store(corpora, folder, settings)
@@ -116,7 +121,7 @@ def build_store(
                 return store_from_listing(listing, folder, settings, notes)
     with open_listing(corpora, settings, folder, begun or NORMALISER_VERSION) as listing:
         if not (begun or replaces):
-            check_data_effects(listing, settings)
+            (effects or DataEffects()).add(listing, settings)
         listing, notes = _with_audit(listing, settings)
         store = store_from_listing(listing, folder, settings, notes, reads_shards=reads_shards)
     if store.normaliser.version < NORMALISER_VERSION:
@@ -151,7 +156,7 @@ def _build_remote_store(corpora: Sequence[Place], url: Url, settings: DataSettin
             version = None
         with open_listing(corpora, settings, work, version or NORMALISER_VERSION) as listing:
             if not version:
-                check_data_effects(listing, settings)
+                DataEffects().add(listing, settings)
             listing, notes = _with_audit(listing, settings)
             check_some_are_usable(listing)
             if store:
@@ -178,11 +183,15 @@ def change_since(store: Store, corpus: Place, settings: DataSettings) -> str | N
 
 
 def sample_store(
-    corpus: Place, folder: Path, settings: DataSettings, clips: int
+    corpus: Place,
+    folder: Path,
+    settings: DataSettings,
+    clips: int,
+    effects: DataEffects | None = None,
 ) -> tuple[Store, float]:
     """A store of at most `clips` clips, and the ratio of the whole corpus's clips to its own."""
     with open_listing([corpus], settings, folder) as listing:
-        check_data_effects(listing, settings)
+        (effects or DataEffects()).add(listing, settings)
         listing, _ = _with_audit(listing, settings)
         check_some_are_usable(listing)
         whole = listing.filter(_within_limit(listing, settings)[0] & listing.usable)

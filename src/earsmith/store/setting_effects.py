@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from earsmith.corpora.utterance import Task
 from earsmith.errors import UserError
 from earsmith.settings import effects
 from earsmith.settings.data import DataSettings
@@ -19,9 +20,21 @@ def check_only_data(keys: Iterable[str]) -> None:
             raise UserError(f"{key} would have no effect on a store. Give it to `earsmith train`.")
 
 
-def check_data_effects(listing: Listing, settings: DataSettings) -> None:
-    layouts = {source.corpus.layout for source in listing.sources}
-    parts = part_names(listing)
+class DataEffects:
+    """Checks settings that are given to this many listings. An effect on any of them is enough."""
+
+    def __init__(self, listings: int = 1) -> None:
+        self._unseen, self._layouts, self._parts = listings, set[str](), set[str]()
+
+    def add(self, listing: Listing, settings: DataSettings) -> None:
+        self._layouts |= {source.corpus.layout for source in listing.sources}
+        self._parts.update(part_names(listing))
+        self._unseen -= 1
+        if not self._unseen:
+            _check_effects(settings, listing.task, self._layouts, self._parts)
+
+
+def _check_effects(settings: DataSettings, task: Task, layouts: set[str], parts: set[str]) -> None:
     for name in settings.include:
         if name.lower() not in parts:
             raise UserError(
@@ -29,7 +42,7 @@ def check_data_effects(listing: Listing, settings: DataSettings) -> None:
                 "out, or name a part that `prepare` lists as not used."
             )
     facts = {
-        effects.TASK: listing.task,
+        effects.TASK: task,
         # A small Common Voice has nothing but its validated clips, and trains on them anyway.
         effects.HAS_VALIDATED: "validated" in parts or "Common Voice" in layouts,
         effects.HAS_COLUMNS: not layouts <= _WITHOUT_COLUMNS,

@@ -24,6 +24,7 @@ from earsmith.store.identity import OtherStoreError
 from earsmith.store.of_run import as_one_store, is_store_of
 from earsmith.store.reader import HEADER, Store, is_store
 from earsmith.store.remote import RemoteStore, holds_store, whole_copy
+from earsmith.store.setting_effects import DataEffects
 from earsmith.store.summary import remarks
 from earsmith.text.normalise import NORMALISER_VERSION
 from earsmith.training.early_checks import check_corpus_count, other_data
@@ -40,8 +41,9 @@ def open_stores(job: Job, settings: DataSettings) -> tuple[Store, list[float]]:
     That is 1, except in a trial, which prepares only a sample. A stop raises `Interrupted`.
     """
     corpora, stores, scales = job.request.corpora, list[Store](), []
+    effects = DataEffects(sum(not holds_store(corpus.place) for corpus in corpora))
     for corpus in corpora:
-        store, scale = open_store(job, corpus, settings)
+        store, scale = open_store(job, corpus, settings, effects=effects)
         stores.append(store)
         scales.append(scale)
         # The next corpus may take hours to prepare, which is too long to wait for a refusal.
@@ -63,7 +65,11 @@ def combined(job: Job, stores: Sequence[Store], language: str | None) -> Store:
 
 
 def open_store(
-    job: Job, corpus: NamedCorpus, settings: DataSettings, replaces: str | None = None
+    job: Job,
+    corpus: NamedCorpus,
+    settings: DataSettings,
+    replaces: str | None = None,
+    effects: DataEffects | None = None,
 ) -> tuple[Store, float]:
     """One corpus's store, prepared if need be. `replaces` is the fingerprint of a lost one."""
     place, folder = corpus.place, corpus.own_store
@@ -75,9 +81,9 @@ def open_store(
         if archive := archive_named(corpus.name):
             fetch_into(archive, corpus.downloads)
         if job.request.trial:
-            return sample_store(place, folder, settings, TRIAL_CLIPS)
+            return sample_store(place, folder, settings, TRIAL_CLIPS, effects)
         note(f"{place} is a raw corpus, so it is prepared into {folder}.")
-        store = build_store([place], folder, settings, replaces)
+        store = build_store([place], folder, settings, replaces, effects)
     for line in remarks(store):
         note(line)
     return store, 1.0

@@ -79,6 +79,7 @@ class Forecaster(TrainerCallback):
             parameters=model.parameter_count,
             fraction_left=fraction_left,
             later_share=max(1 - saved_share, 0.01),
+            first_epochs=self._stepper.cache.filling_epochs if self._stepper.cache else 1.0,
         )
         states = self._stepper.optimizer.state.values()
         saved = [
@@ -99,10 +100,11 @@ def forecast_run(
     parameters: int,
     fraction_left: float = 1.0,
     later_share: float = 1.0,
+    first_epochs: float = 1.0,
 ) -> Forecast:
-    """`throughput` is in audio seconds per second, and holds for the first epoch.
+    """`throughput` is in audio seconds per second, and holds for the `first_epochs`.
 
-    A later epoch takes `later_share` of that one's time, which is less if it reads a cache.
+    A later epoch takes `later_share` of their time each, which is less if it reads a cache.
     """
     length, limit = settings.length, settings.execution.time_limit
     epoch_seconds = OVERHEAD * epoch_audio_seconds / throughput
@@ -110,11 +112,14 @@ def forecast_run(
     if length.max_steps:
         epochs = length.max_steps * step_audio_seconds / epoch_audio_seconds
     if length.budget:
-        epochs = _stretched_after_first(length.budget / epoch_seconds, 1 / later_share)
+        epochs = _stretched_after_first(
+            length.budget / epoch_seconds, 1 / later_share, first_epochs
+        )
         left = length.budget * fraction_left
     else:
         whole, done = (
-            _stretched_after_first(epochs * share, later_share) for share in (1, 1 - fraction_left)
+            _stretched_after_first(epochs * share, later_share, first_epochs)
+            for share in (1, 1 - fraction_left)
         )
         left = epoch_seconds * (whole - done)
     allowed = min(HOPELESS_SECONDS, HOPELESS_JOBS * (limit or math.inf))
@@ -138,8 +143,8 @@ def forecast_run(
     }
 
 
-def _stretched_after_first(epochs: float, factor: float) -> float:
-    return min(epochs, 1) + max(epochs - 1, 0) * factor
+def _stretched_after_first(epochs: float, factor: float, first: float) -> float:
+    return min(epochs, first) + max(epochs - first, 0) * factor
 
 
 def describe_forecast(forecast: Forecast, time_limit: float | None) -> str:

@@ -25,6 +25,7 @@ from earsmith.families.model import pad_clips
 from earsmith.features import devices
 from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.store.reader import Clips
+from earsmith.training.mixture import covering_epochs
 from earsmith.training.plan_run import RunPlan
 
 # No two clips share a page, which two nodes could then overwrite for each other.
@@ -43,6 +44,7 @@ class FrozenCache:
         precision: torch.dtype,
         stored: torch.dtype,
         most_bytes: float,
+        filling_epochs: float = 1.0,
     ) -> None:
         """Outputs are computed in `precision` and kept as `stored`. Past `most_bytes`, none is."""
         self._clips, self._encoder, self._precision, self._stored = (
@@ -61,6 +63,8 @@ class FrozenCache:
             float(self._fits.sum() / max(len(clips), 1)),
         )
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        self.filling_epochs = filling_epochs
+        """How many epochs pass before every clip has come: more than one if weights thin some."""
         self.seconds_saved = 0.0
         """The time spent so far on clips that later epochs will only read."""
 
@@ -156,6 +160,7 @@ def open_caches(
         precision=precision,
         stored=torch.bfloat16,
         most_bytes=room - dev.bytes,
+        filling_epochs=covering_epochs(plan.train, plan.settings.data.weights, plan.scales),
     )
     cleanup.callback(train.close)
     return FrozenCaches(train, dev)

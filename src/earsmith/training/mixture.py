@@ -113,6 +113,12 @@ def mean_scale(train: Clips, scales: Sequence[float]) -> float:
     return float(np.average(np.array(scales)[store_numbers(train)], weights=train.samples))
 
 
+def covering_epochs(train: Clips, weights: Weights, scales: Sequence[float]) -> float:
+    """How many epochs it takes to hear every clip."""
+    repeats = [one["repeats"] for one in corpus_shares(train, weights, scales) if one["share"]]
+    return 1 / min([1.0, *repeats])
+
+
 def introduce_corpora(train: Clips, weights: Weights, scales: Sequence[float]) -> None:
     for one in corpus_shares(train, weights, scales):
         use = "not trained on"

@@ -35,8 +35,9 @@ class PaceMeter:
         covered = max(done - first.fraction, 1e-12)
         left = seconds * (1 - done) / covered
         if not self._schedule.settings.length.budget:
-            # Only the first epoch runs the frozen layers.
-            first_epoch = done / max(self._schedule.progress.epochs_done, 1e-12)
+            # Only the epochs that fill the cache run the frozen layers.
+            epochs = self._cache.filling_epochs if self._cache else 1.0
+            filled = epochs * done / max(self._schedule.progress.epochs_done, 1e-12)
             saved = self._saved_seconds[-1] - self._saved_seconds[0]
-            left -= saved * max(1 - max(done, first_epoch), 0) / covered
+            left -= saved * max(1 - max(done, filled), 0) / covered
         return Pace(sum(step.audio_seconds for step in later) / seconds, max(left, 0))

@@ -1,16 +1,19 @@
 """The calls to MLflow and to Weights & Biases. Only `tracker_sender`'s process makes them."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from earsmith.runs.config import read_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.state import State
+from earsmith.scoring.metric import rates_in
 from earsmith.settings.loading import Tables, flattened
 from earsmith.settings.run import RECIPE_TABLES
 
 _NO_CURVES = ("step", "job", "ranks", "dev_clips")
+_NOT_IN_NAMES = re.compile(r"[^\w.-]")
 
 
 class Point(NamedTuple):
@@ -38,9 +41,17 @@ class Client(Protocol):
         """`model` holds a finished run's dev figures. A killed job's `state` is still running."""
 
 
-def curves_of(figures: Mapping[str, object], group: str) -> dict[str, float]:
-    """The numbers among the figures, under names such as `train/loss` and `dev/wer`."""
-    return {
+def curves_of(figures: Mapping[str, Any], group: str) -> dict[str, float]:
+    """The numbers among the figures, under names such as `train/loss` and `dev/wer`.
+
+    A corpus's own are such as `dev/wer_an4`, with only the characters that every tracker takes.
+    """
+    by_corpus = {
+        f"{group}/{name}_{_NOT_IN_NAMES.sub('_', corpus)}": rate
+        for corpus, own in figures.get("dev_by_corpus", {}).items()
+        for name, rate in rates_in(own).items()
+    }
+    return by_corpus | {
         f"{group}/{name.removeprefix('dev_')}": value
         for name, value in figures.items()
         if isinstance(value, int | float) and name not in _NO_CURVES

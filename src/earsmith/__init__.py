@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from earsmith.errors import JobError, UserError
 
 if TYPE_CHECKING:
+    from earsmith.commands.align import align
     from earsmith.commands.cancel import cancel
     from earsmith.commands.compare import compare
     from earsmith.commands.demo import demo
@@ -53,6 +54,7 @@ __all__ = [
     "Recogniser",
     "StepEvent",
     "UserError",
+    "align",
     "cancel",
     "compare",
     "demo",

@@ -33,7 +33,8 @@ class PlayedClip:
     def around_weakest_word(self) -> tuple[str, str, str]:
         """The clip's text before its least certain word, that word, and the text after it."""
         text, position = self.clip.text, 0
-        weakest = min(self.clip.words, key=lambda word: word.confidence, default=None)
+        doubtful = (word for word in self.clip.words if word.confidence < 1)
+        weakest = min(doubtful, key=lambda word: word.confidence, default=None)
         for word in self.clip.words:
             if (start := text.find(word.text, position)) >= 0:
                 position = start + len(word.text)

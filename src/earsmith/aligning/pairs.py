@@ -77,9 +77,9 @@ def find_pairs(sources: Sequence[str | Path], output: Path, language: str | None
         for path in below_source
         if not _is_transcript(path)
     }
-    if len(sources) == len(named) == 2 and len(transcripts) == len(candidates) == 1:
-        if transcripts[0] not in folders[transcripts[0].parent].recordings:
-            candidates = {path: [_Candidate(transcripts[0], "")] for path in candidates}
+    is_one_of_each = len(sources) == len(named) == 2 and len(transcripts) == 1
+    if is_one_of_each and transcripts[0] not in folders[transcripts[0].parent].recordings:
+        candidates = {path: [_Candidate(transcripts[0], "")] for path in candidates}
     for transcript in filter(named.__contains__, transcripts):
         beside = folders[transcript.parent].recordings.get(transcript, [])
         if not any(path in candidates for path in beside):
@@ -209,7 +209,7 @@ def _why_no_transcript(found: list[_Candidate], language: str | None) -> str:
 
 
 def _without_copies(chosen: dict[Path, list[Path]], unused: dict[Path, str]) -> dict[Path, Path]:
-    """Each recording's transcript. Of talk.wav, talk.mp3 and talk.mp4, the largest sound is kept."""
+    """Each recording's transcript. Of those that share one, the largest audio file is kept."""
     paired, seen = {}, dict[Path, Path]()
     for transcript, recordings in chosen.items():
         sounds = without_video_copies(path.name for path in recordings)

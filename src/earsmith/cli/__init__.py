@@ -27,6 +27,7 @@ _COMMAND_MODULES = (
     "comparing",
     "shipping",
     "data",
+    "aligning",
     "labelling",
     "doctor",
 )

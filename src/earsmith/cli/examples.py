@@ -51,5 +51,10 @@ EXAMPLES = {
         "label runs/de recordings -o corpora/labelled --second-model openai/whisper-small",
         "label runs/de recordings -o corpora/labelled --on slurm --nodes 2 --gpus-per-node 4",
     ),
+    "align": (
+        "align facebook/wav2vec2-base-960h book.mp3 -o corpora/book",
+        "align runs/de videos -o corpora/videos --language de",
+        "align runs/de interviews -o corpora/interviews --tier 'tx@*' --min-confidence 0.5",
+    ),
     "doctor": ("doctor", "doctor --benchmark -o benchmark.json"),
 }

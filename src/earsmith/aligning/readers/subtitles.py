@@ -82,9 +82,10 @@ def _cues(text: str, location: str) -> list[_Cue]:
             f"{location} has no subtitles with times. If it is plain text, name it .txt."
         )
     # pysubs2 drops a number that ends a cue, as the next cue's. The last cue is given one to drop.
-    events = SSAFile.from_string(
-        "\n".join([*lines, "", "0"]), "vtt" if is_vtt else "srt", keep_html_tags=True
-    )
+    content = "\n".join([*lines, "", "0"])
+    # Its time grows with the square of a run of blank lines.
+    content = re.sub(r"\n\s*\n", "\n\n", content)
+    events = SSAFile.from_string(content, "vtt" if is_vtt else "srt", keep_html_tags=True)
     return [
         _Cue(number, event.start / 1000, event.end / 1000, _lines_of(event.text))
         for number, event in zip(numbers, events, strict=True)

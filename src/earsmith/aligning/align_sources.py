@@ -1,0 +1,302 @@
+"""Aligning many recordings, one at a time, and writing the corpus and its review."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from earsmith.aligning.aligner import RecordingAligner
+from earsmith.aligning.listening import LeastCertainClips, listening_page
+from earsmith.aligning.output_folder import LEFT_OUT, PAGE, OutputFolder, word_time_files
+from earsmith.aligning.pairs import Pair, Pairing, find_pairs
+from earsmith.aligning.readers import FORMAT_NAMES, TIER_SUFFIXES, read_passages
+from earsmith.aligning.records import Alignment, Passage
+from earsmith.aligning.summary import (
+    LEFT_OUT_TITLES,
+    AlignedRecording,
+    AlignSummary,
+    count_words,
+    left_out_files,
+    left_out_rows,
+    recording_summary,
+)
+from earsmith.aligning.word_times import ctm_lines, textgrid_lines
+from earsmith.audio.decode import SAMPLE_RATE, AudioError, stream_audio
+from earsmith.checksums import bytes_checksum, file_checksum
+from earsmith.console import Status, duration, note, warn
+from earsmith.corpora.clip_manifest import MANIFEST, ClipRow
+from earsmith.corpora.sound_headers import header_of
+from earsmith.corpora.trees import Folder
+from earsmith.errors import UserError, message_for_user
+from earsmith.families.decoding_options import DecodingOptions
+from earsmith.families.recogniser import Audio
+from earsmith.fence import LockLostError
+from earsmith.files import spreadsheet_cell
+from earsmith.inference.identity import load_with_identity
+from earsmith.inference.loading import NO_LM, ModelSource
+from earsmith.text.languages import UNKNOWN, language_code
+from earsmith.waiting import wait_for_lock
+
+# Raising this makes every saved alignment out of date, as a change to the method must.
+_METHOD_VERSION = 1
+_NOTED_FILES = 10
+_SPOOL_TYPE, _SPOOL_BLOCK_BYTES = np.float16, 1 << 20
+
+
+@dataclass(frozen=True)
+class AlignOptions:
+    language: str | None
+    tiers: Sequence[str]
+    max_seconds: float | None
+    min_confidence: float | None
+
+    @classmethod
+    def checked(
+        cls,
+        language: str | None,
+        tiers: Sequence[str],
+        max_seconds: float | None,
+        min_confidence: float | None,
+    ) -> "AlignOptions":
+        if max_seconds is not None and not 1 <= max_seconds <= 600:
+            raise UserError(f"--max-seconds is {max_seconds:g}. Give 1 to 600.")
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
+            raise UserError(f"--min-confidence is {min_confidence:g}. Give 0 to 1.")
+        code = language_code(language or UNKNOWN)
+        return cls(None if code == UNKNOWN else code, tiers, max_seconds, min_confidence)
+
+
+def align_sources(
+    find_model: Callable[[], ModelSource],
+    sources: Sequence[str | Path],
+    output: Path,
+    options: AlignOptions,
+    device: str | None,
+) -> AlignSummary:
+    """The model is found and loaded only once `output` and every transcript have been checked."""
+    folder = OutputFolder(output.resolve())
+    pairing = find_pairs(sources, folder.path, options.language)
+    folder.check_free(pair.name for pair in pairing.pairs)
+    _check_transcripts(pairing, options)
+
+    recogniser, identity = load_with_identity(find_model(), DecodingOptions(lm=NO_LM), device)
+    longest = {} if options.max_seconds is None else {"max_seconds": options.max_seconds}
+    aligner = RecordingAligner(
+        recogniser, options.language, min_confidence=options.min_confidence, **longest
+    )
+    with wait_for_lock(folder.state, f"aligning into {output}"):
+        folder.read_journal()
+        corpus = _CorpusBuilder(folder, pairing, aligner, identity, options)
+        for number, pair in enumerate(pairing.pairs, 1):
+            with _recording_faults(pair, pairing):
+                corpus.add(pair, f"{pair.recording.name} ({number} of {len(pairing.pairs)})")
+        if not corpus.recordings:
+            raise UserError("No recording could be aligned. See above.")
+        summary = corpus.write()
+    if not summary["clips"]:
+        raise UserError(
+            "None of the text could be placed in the speech. Check that each transcript belongs to "
+            "its recording and is no translation, and that --language is right. If so, try a "
+            "stronger model, or a lower --min-confidence. "
+            f"{summary['left_out']} shows the text beside what the model heard."
+        )
+    return summary
+
+
+def _check_transcripts(pairing: Pairing, options: AlignOptions) -> None:
+    """Say what is unused, and drop each pair whose transcript cannot be read."""
+    for path, reason in sorted(pairing.unused.items())[:_NOTED_FILES]:
+        note(f"{path} is not used: {reason}.")
+    if len(pairing.unused) > _NOTED_FILES:
+        note(f"{len(pairing.unused) - _NOTED_FILES:,} more files are not used.")
+    for message in pairing.faults.values():
+        note(f"error: {message}")
+    if not (pairing.pairs or pairing.faults):
+        raise UserError(
+            f"No recording with a transcript is found. Put a {FORMAT_NAMES} file of the same name "
+            "beside each recording. For recordings without one, use earsmith label."
+        )
+    if options.tiers and all(
+        p.transcript.suffix.lower() not in TIER_SUFFIXES for p in pairing.pairs
+    ):
+        warn("--tier has no effect, since no transcript is an ELAN file or a TextGrid.")
+    for pair in pairing.pairs:
+        with _recording_faults(pair, pairing):
+            _passages_of(pair, options, quiet=False)
+    pairing.pairs = [pair for pair in pairing.pairs if pair.recording not in pairing.faults]
+    if not pairing.pairs:
+        raise UserError("No transcript can be used. See above.")
+
+
+def _passages_of(pair: Pair, options: AlignOptions, *, quiet: bool) -> list[Passage]:
+    name = pair.recording.name
+    return read_passages(
+        pair.transcript, options.language, options.tiers, recording_name=name, quiet=quiet
+    )
+
+
+@contextmanager
+def _recording_faults(pair: Pair, pairing: Pairing) -> Iterator[None]:
+    """A fault of one recording or its transcript is recorded, and does not stop the others."""
+    try:
+        yield
+        return
+    except LockLostError:
+        raise
+    except AudioError as error:
+        message = f"{pair.recording} cannot be aligned: {error}. Check it."
+    except UserError as error:
+        message = str(error)
+    except OSError as error:
+        if str(error.filename) not in (str(pair.recording), str(pair.transcript)):
+            raise
+        message = message_for_user(error) or f"{error.filename}: {error.strerror}. Check it."
+    pairing.faults[pair.recording] = message
+    note(f"error: {message}")
+
+
+class _CorpusBuilder:
+    """It holds one alignment at a time, and reads the others back from the folder to write them."""
+
+    def __init__(
+        self,
+        folder: OutputFolder,
+        pairing: Pairing,
+        aligner: RecordingAligner,
+        model_identity: str,
+        options: AlignOptions,
+    ) -> None:
+        self._folder, self._pairing, self._aligner = folder, pairing, aligner
+        self._options = options
+        self._made_with = [_METHOD_VERSION, model_identity, asdict(options) | {"tiers": None}]
+        self._least_certain = LeastCertainClips()
+        self._pairs_by_key: dict[str, Pair] = {}
+        self.recordings: list[AlignedRecording] = []
+
+    def add(self, pair: Pair, title: str) -> None:
+        passages = _passages_of(pair, self._options, quiet=True)
+        if not pair.recording.is_file():
+            raise AudioError("it is not a file")
+        inputs = json.dumps([self._made_with, file_checksum(pair.recording), passages])
+        key = f"{bytes_checksum(inputs.encode()):016x}"
+        if original := self._pairs_by_key.get(key):
+            self._pairing.unused[pair.recording] = f"it is a copy of {original.recording}"
+            note(f"{pair.recording} is not used: it is a copy of {original.recording}.")
+            return
+        if earlier := self._folder.load(key):
+            self._least_certain.offer(pair.recording, pair.name, earlier.clips)
+        alignment = earlier or self._align(pair, passages, key, title)
+
+        textgrid, ctm = word_time_files(pair.name)
+        self._folder.write_lines(textgrid, textgrid_lines(alignment), keeps_edits=True)
+        self._folder.write_lines(ctm, ctm_lines(alignment, pair.name), keeps_edits=True)
+        words = sum(count_words(passage.text) for passage in passages)
+        summary = recording_summary(pair, alignment, words, skipped=bool(earlier))
+        self._pairs_by_key[key] = pair
+        self.recordings.append(summary)
+        note(
+            f"{title}: {summary['clips']:,} clip(s), with {summary['placed_words']:,} of "
+            f"{words:,} words{', already aligned' * bool(earlier)}."
+        )
+
+    def _align(self, pair: Pair, passages: list[Passage], key: str, title: str) -> Alignment:
+        # The page's clips are cut from this copy, since decoding again takes longer than aligning.
+        with tempfile.TemporaryFile(dir=self._folder.state) as spool:
+            with Status() as status:
+                blocks = _spooled_blocks(pair.recording, spool, status, title)
+                alignment = self._aligner.align(blocks, passages)
+            self._folder.save(key, alignment)
+            self._least_certain.offer(pair.recording, pair.name, alignment.clips)
+            self._least_certain.take_audio(pair.recording, _replayed_blocks(spool))
+        return alignment
+
+    def write(self) -> AlignSummary:
+        """Without any clip, only the table of what was left out is written."""
+        summary = self._summary()
+        files = [*summary["failed"], *summary["unused"]]
+        rows = chain(
+            [LEFT_OUT_TITLES],
+            (("file", file["path"], "", file["reason"], "") for file in files),
+            (row for both in self._alignments() for row in left_out_rows(*both)),
+        )
+        self._folder.write_lines(LEFT_OUT, ("\t".join(map(spreadsheet_cell, row)) for row in rows))
+        if summary["clips"]:
+            self._warn_of_dropped_recordings()
+            self._folder.write_manifest(self._manifest_rows())
+            page = listening_page(self._folder.path.name, summary, self._least_certain)
+            self._folder.write_lines(PAGE, [page.rstrip()])
+        return summary
+
+    def _summary(self) -> AlignSummary:
+        path, recordings = self._folder.path, self.recordings
+        return AlignSummary(
+            manifest=str(path / MANIFEST),
+            page=str(path / PAGE),
+            left_out=str(path / LEFT_OUT),
+            word_times=str(path / "words"),
+            clips=sum(one["clips"] for one in recordings),
+            hours=sum(one["clip_seconds"] for one in recordings) / 3600,
+            recorded_hours=sum(one["seconds"] for one in recordings) / 3600,
+            words=sum(one["words"] for one in recordings),
+            placed_words=sum(one["placed_words"] for one in recordings),
+            unplaced_speech_seconds=sum(one["unplaced_speech_seconds"] for one in recordings),
+            recordings=recordings,
+            unused=left_out_files(self._pairing.unused),
+            failed=left_out_files(self._pairing.faults),
+        )
+
+    def _alignments(self) -> Iterator[tuple[Pair, Alignment]]:
+        for key, pair in self._pairs_by_key.items():
+            if not (alignment := self._folder.load(key)):
+                raise UserError(
+                    f"{self._folder.state} has lost a file. Run the same command again."
+                )
+            yield pair, alignment
+
+    def _manifest_rows(self) -> Iterator[ClipRow]:
+        for pair, alignment in self._alignments():
+            for clip in alignment.clips:
+                row = ClipRow(
+                    audio_filepath=str(pair.recording),
+                    offset=round(clip.start, 3),
+                    duration=round(round(clip.end, 3) - round(clip.start, 3), 3),
+                    text=clip.text,
+                    confidence=round(clip.confidence, 4),
+                )
+                if clip.speaker:
+                    row["speaker"] = clip.speaker
+                yield row
+
+    def _warn_of_dropped_recordings(self) -> None:
+        manifest, earlier = self._folder.path / MANIFEST, set[str]()
+        with suppress(OSError, ValueError, KeyError, TypeError), manifest.open("rb") as lines:
+            earlier = {json.loads(line)["audio_filepath"] for line in lines}
+        if dropped := sorted(earlier - {one["recording"] for one in self.recordings}):
+            warn(
+                f"{manifest} no longer has {len(dropped):,} recording(s) of an earlier call, such "
+                f"as {dropped[0]}. To keep them, name them too: they are not aligned again."
+            )
+
+
+def _spooled_blocks(path: Path, spool: IO[bytes], status: Status, title: str) -> Iterator[Audio]:
+    header, seconds = header_of(Folder(path), str(path)), 0.0
+    total = header.seconds if header else 0.0
+    for block in stream_audio(path):
+        spool.write(block.clip(-1, 1).astype(_SPOOL_TYPE).tobytes())
+        yield block
+        seconds += len(block) / SAMPLE_RATE
+        if status.due:
+            line = f"{title}: {duration(seconds)}{f' of {duration(total)}' * bool(total)}"
+            status.show(min(seconds / total, 1) if total else 0, line)
+
+
+def _replayed_blocks(spool: IO[bytes]) -> Iterator[Audio]:
+    spool.seek(0)
+    while data := spool.read(_SPOOL_BLOCK_BYTES):
+        yield np.frombuffer(data, _SPOOL_TYPE).astype(np.float32)

@@ -13,10 +13,10 @@ from earsmith.labelling.teacher import Teacher
 from earsmith.remote.places import Place, place_named
 from earsmith.settings.data import DataSettings
 from earsmith.store.building import open_listing
-from earsmith.store.datasets import ALL, open_split
+from earsmith.store.datasets import ALL, open_split, stored_data
 from earsmith.store.of_run import store_of_run
 from earsmith.store.reader import Clips
-from earsmith.store.remote import holds_store
+from earsmith.errors import UserError
 from earsmith.text.languages import UNKNOWN
 from earsmith.text.normalise import Normaliser
 
@@ -32,20 +32,26 @@ def open_dev(request: LabelRequest, teacher: Teacher) -> Iterator[Clips | None]:
         place, normaliser = place_named(request.dev), teacher.recogniser.info.normaliser
         with open_split(place, _split_to_use(place), normaliser) as (clips, _):
             check_can_score(teacher.recogniser, teacher.source, clips, request.dev)
+            if any(clips.column("labelled_by_model").to_pylist()):
+                raise UserError(
+                    f"{request.dev} is model-labelled, and --dev needs true texts. "
+                    "Name another corpus."
+                )
             yield clips.sampled(DEV_SECONDS)
     elif request.min_confidence is None and (run := teacher.source.run):
         if not (store := store_of_run(run)):
             warn(
                 f"The store of {run.path} has moved or changed, so it has no dev clips. Add --dev."
             )
-        yield store.split("dev").sampled(DEV_SECONDS) or None if store else None
+        dev = store.split("dev") if store else None
+        yield dev.sampled(DEV_SECONDS) if dev else None
     else:
         yield None
 
 
 def _split_to_use(place: Place) -> str:
     """A small corpus without splits is all dev, since a part of it would be too few clips."""
-    if holds_store(place):
+    if stored_data(place):
         return "dev"
     with open_listing([place], DataSettings(), Path(tempfile.gettempdir())) as listing:
         dev, train, test = (listing.in_splits(name).any() for name in ("dev", "train", "test"))

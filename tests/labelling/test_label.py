@@ -70,7 +70,7 @@ def test_only_new_or_changed_audio_is_transcribed(trained, audio, tmp_path, hear
     soundfile.write(first, np.pad(read_audio(others[0]), (5 * 16_000, 0)), 16_000)
     earsmith.label(trained, audio, out, min_confidence=0)
     assert len(heard) == 5
-    assert 4.5 < manifest_of(out)[0]["offset"] < 5.1
+    assert 4.4 < manifest_of(out)[0]["offset"] < 5
 
 
 def test_another_model_transcribes_anew_and_can_veto(trained, store, audio, tmp_path, heard):
@@ -160,7 +160,7 @@ def test_whisper_shares_a_window_among_clips_and_gives_each_its_own_words(tmp_pa
     except earsmith.UserError:
         (pytest.fail if IN_CI else pytest.skip)("needs openai/whisper-tiny from the Hub")
     table = min(shared("LibriSpeech/train-clean-5").rglob("*.trans.txt"))
-    lines = table.read_text().splitlines()[1:3]
+    lines = sorted(table.read_text().splitlines())[5:7]
     names, texts = zip(*(line.split(" ", 1) for line in lines), strict=True)
     clips = [read_audio(table.parent / f"{name}.flac") for name in names]
     soundfile.write(talk := tmp_path / "talk.wav", np.concatenate(clips), 16_000)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from earsmith.console import warn
+from earsmith.errors import UserError
 from earsmith.inference.evaluation import check_can_score
 from earsmith.labelling.request import LabelRequest
 from earsmith.labelling.teacher import Teacher
@@ -16,7 +17,6 @@ from earsmith.store.building import open_listing
 from earsmith.store.datasets import ALL, open_split, stored_data
 from earsmith.store.of_run import store_of_run
 from earsmith.store.reader import Clips
-from earsmith.errors import UserError
 from earsmith.text.languages import UNKNOWN
 from earsmith.text.normalise import Normaliser
 

@@ -24,7 +24,8 @@ from earsmith.audio.speech import (
 SECTION_SAMPLES, _SEARCH_SAMPLES = 120 * SAMPLE_RATE, 8 * SAMPLE_RATE
 PASSAGE_SAMPLES = 30 * SAMPLE_RATE
 MAX_CLIP_SECONDS = 20.0
-_MARGIN_FRAMES = round(0.3 * FRAMES_PER_SECOND)
+# The detector can be late for a soft first sound, so a clip has more room at its start.
+_FRAMES_BEFORE, _FRAMES_AFTER = round(0.5 * FRAMES_PER_SECOND), round(0.3 * FRAMES_PER_SECOND)
 # Music and noise pass for speech in a few scattered frames. The shortest word fills more.
 _LEAST_SPEECH_FRAMES, _LEAST_SPEECH_SHARE = 4, 0.15
 
@@ -84,7 +85,7 @@ def _clips_of(stretch: Stretch) -> list[Stretch]:
     heard = np.flatnonzero(stretch.speech >= POSSIBLE)
     if not len(heard):
         return []
-    clip = stretch.part(max(int(heard[0]) - _MARGIN_FRAMES, 0), int(heard[-1]) + 1 + _MARGIN_FRAMES)
+    clip = stretch.part(max(int(heard[0]) - _FRAMES_BEFORE, 0), int(heard[-1]) + 1 + _FRAMES_AFTER)
     if clip.seconds > MAX_CLIP_SECONDS:
         return [part for half in clip.halves() for part in _clips_of(half)]
     needed = max(_LEAST_SPEECH_FRAMES, _LEAST_SPEECH_SHARE * len(clip.speech))

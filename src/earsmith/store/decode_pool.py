@@ -1,11 +1,12 @@
 """Examining many clips on a thread pool in bounded memory, from any kind of file tree."""
 
+import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -32,6 +33,8 @@ from earsmith.store.listing import Listing
 _BUNDLE_FILES, _BUNDLE_BYTES = 16, 2_000_000
 # The audio that is queued or being decoded is limited to this.
 _IN_FLIGHT_BYTES = 200_000_000
+# The segments of a long recording wait for their turn in a temporary file, past this many bytes.
+_HELD_BYTES = 16_000_000
 _CHUNK_ROWS = 5_000
 # A thread that reads a remote corpus spends most of its time waiting for the server.
 _REMOTE_THREADS = 16
@@ -41,7 +44,16 @@ class _FileWork(NamedTuple):
     """The examination of one file, and the bytes that it counts against the limits above."""
 
     byte_count: int
-    run: Callable[[], list[ExaminedClip]]
+    run: Callable[[], Iterable[ExaminedClip]]
+
+
+class _Job(NamedTuple):
+    """A bundle of files that a thread examines."""
+
+    byte_count: int
+    results: Future[list[tuple[ExaminedClip, int]]]
+    """Each clip without its audio, and the size of that audio in `spool`."""
+    spool: IO[bytes]
 
 
 def examine_rows(
@@ -50,24 +62,42 @@ def examine_rows(
     """Yield a result for each row, in an order that depends only on the corpus."""
     is_remote = any(isinstance(source.tree.path, Url) for source in listing.sources)
     threads = max(usable_cores(), _REMOTE_THREADS * is_remote)
-    in_flight: deque[tuple[int, Future[list[ExaminedClip]]]] = deque()
+    in_flight: deque[_Job] = deque()
+
+    def oldest_clips() -> Iterator[ExaminedClip]:
+        job = in_flight[0]
+        for clip, data_bytes in job.results.result():
+            yield clip._replace(data=job.spool.read(data_bytes))
+        in_flight.popleft().spool.close()
+
     pool = ThreadPoolExecutor(threads)
     try:
         for bundle in _bundles(_work_in_order(listing, rows, storage)):
             bundle_bytes = sum(work.byte_count for work in bundle)
-            in_flight.append((bundle_bytes, pool.submit(_run_bundle, bundle)))
+            spool = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+            in_flight.append(_Job(bundle_bytes, pool.submit(_run_bundle, bundle, spool), spool))
             while len(in_flight) > 4 * threads or (
-                len(in_flight) > 1 and sum(count for count, _ in in_flight) > _IN_FLIGHT_BYTES
+                len(in_flight) > 1 and sum(job.byte_count for job in in_flight) > _IN_FLIGHT_BYTES
             ):
-                yield from in_flight.popleft()[1].result()
+                yield from oldest_clips()
         while in_flight:
-            yield from in_flight.popleft()[1].result()
+            yield from oldest_clips()
     finally:
         pool.shutdown(cancel_futures=True)
+        for job in in_flight:
+            job.spool.close()
 
 
-def _run_bundle(bundle: list[_FileWork]) -> list[ExaminedClip]:
-    return [clip for work in bundle for clip in work.run()]
+def _run_bundle(bundle: list[_FileWork], spool: IO[bytes]) -> list[tuple[ExaminedClip, int]]:
+    results = []
+    for clip in (clip for work in bundle for clip in work.run()):
+        try:
+            results.append((clip._replace(data=b""), spool.write(clip.data)))
+        except OSError as error:
+            error.filename = tempfile.gettempdir()
+            raise
+    spool.seek(0)
+    return results
 
 
 def _bundles(all_work: Iterable[_FileWork]) -> Iterator[list[_FileWork]]:
@@ -85,14 +115,18 @@ def _work_in_order(
 ) -> Iterator[_FileWork]:
     """Dev and test come first, so that a training clip that copies one is never packed.
 
-    The exception is a compressed tar, which is read in one pass in its own order.
+    A compressed tar is read in one pass in its own order instead. A recording with segments in
+    several splits is decoded once, with dev and test.
     """
     is_train, sources = listing.in_splits("train"), listing.array("source")
+    is_segment, audio = np.array(listing.table["start"].is_valid(), bool), listing.table["audio"]
+    is_cut_for_scoring = np.array(pc.is_in(audio, audio.filter(is_segment & ~is_train).unique()))
+    is_late = is_train & ~(is_segment & is_cut_for_scoring)
     is_embedded = np.array(listing.table["parquet_row"].is_valid(), bool)
     for for_train in (False, True):
         for number, source in enumerate(listing.sources):
             source_rows = rows[sources[rows] == number]
-            in_files, in_pass = ~is_embedded[source_rows], is_train[source_rows] == for_train
+            in_files, in_pass = ~is_embedded[source_rows], is_late[source_rows] == for_train
             if source.tree.seekable:
                 files = _requests_by_file(listing, source_rows[in_files & in_pass], is_train)
                 for name, byte_count, requests in files:
@@ -167,27 +201,24 @@ def _work_for_file(
 ) -> _FileWork:
     """`data` is the file's content if it is already read. Otherwise the thread reads it."""
 
-    def run() -> list[ExaminedClip]:
+    def run() -> Iterator[ExaminedClip]:
         groups: dict[tuple[bool, int | None], list[ClipRequest]] = {}
         for request in requests:
             groups.setdefault((request.start is None, request.channel), []).append(request)
+        if not any(is_whole for is_whole, _ in groups) and (path := tree.local_path(name)):
+            for segments in groups.values():
+                yield from examine_segments(path, name, segments, storage)
+            return
         try:
-            if not any(is_whole for is_whole, _ in groups) and (path := tree.local_path(name)):
-                return [
-                    clip
-                    for segments in groups.values()
-                    for clip in examine_segments(path, name, segments, storage)
-                ]
             if byte_count > MAX_CLIP_BYTES:
                 raise TooLongError(f"the file is larger than {size(MAX_CLIP_BYTES)}")
             content = next(tree.stream([name]))[1] if data is None else data
         except (AudioError, PermissionError, FileNotFoundError) as error:
             cause = error if isinstance(error, AudioError) else AudioError(error.strerror)
-            return [reject_audio(request, cause) for request in requests]
-        clips = []
+            yield from (reject_audio(request, cause) for request in requests)
+            return
         for (is_whole, _), group in groups.items():
             examine = examine_file if is_whole else examine_segments
-            clips += examine(content, name, group, storage)
-        return clips
+            yield from examine(content, name, group, storage)
 
     return _FileWork(min(byte_count, _IN_FLIGHT_BYTES // 8), run)

@@ -85,26 +85,25 @@ def examine_file(
 
 def examine_segments(
     source: Path | bytes, name: str, requests: Sequence[ClipRequest], storage: Storage
-) -> list[ExaminedClip]:
+) -> Iterator[ExaminedClip]:
     """Examine segments of a recording of any length, which is decoded as a stream.
 
     The rows all name the same channel.
     """
-    clips, report = [], DecodeReport()
+    done, report = set(), DecodeReport()
     blocks = decode_stream(source, DecodeOptions(requests[0].channel, name), report)
     try:
         for request, samples in _cut_segments(
             blocks, sorted(requests, key=lambda request: request.start or 0)
         ):
             if isinstance(samples, AudioError):
-                clips.append(reject_audio(request, samples))
+                yield reject_audio(request, samples)
             else:
                 recording = Recording(samples, SAMPLE_RATE, float(np.abs(samples).max()), report)
-                clips.append(_examine(request, recording, b"", storage))
+                yield _examine(request, recording, b"", storage)
+            done.add(request.row)
     except AudioError as error:
-        done = {clip.row for clip in clips}
-        clips += [reject_audio(request, error) for request in requests if request.row not in done]
-    return clips
+        yield from (reject_audio(request, error) for request in requests if request.row not in done)
 
 
 def reject_audio(request: ClipRequest, error: AudioError) -> ExaminedClip:
@@ -122,6 +121,9 @@ def _cut_segments(
         start = round((request.start or 0) * SAMPLE_RATE)
         end = start + max_samples + 1
         end = end if request.end is None else min(round(request.end * SAMPLE_RATE), end)
+        # No later segment begins earlier, so what lies before this one is never needed again.
+        passed = min(start - buffer_start, len(buffer))
+        buffer, buffer_start = buffer[passed:], buffer_start + passed
         parts, samples_read = [buffer], buffer_start + len(buffer)
         while samples_read < end and (block := next(source, None)) is not None:
             if samples_read <= start:

@@ -75,3 +75,22 @@ def test_extra_clips_in_a_sample_share_no_speaker_with_dev_or_test(tmp_path):
     assert max(train) >= 160
     assert len(set(train)) == len(train)
     assert all(number % 40 >= 10 for number in train)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("second", ["large", "small", "model-labelled"])
+def test_a_sample_of_two_corpora_has_the_splits_of_the_whole(tmp_path, second):
+    first, other = large(tmp_path / "a", speakers=False), tmp_path / "b"
+    count, model = 60 if second == "small" else 150, "teacher" * (second == "model-labelled")
+    rows = [
+        f"{write_clip(other / f'b{n}.wav', 0.5).name},say {2 * n},{model}" for n in range(count)
+    ]
+    (other / "t.csv").write_text("\n".join(["path,text,labelled_by_model", *rows]))
+    assert earsmith.prepare([first, other], tmp_path / "whole")["rejected"]
+    summary = earsmith.prepare([first, other], tmp_path / "part", limit="50%")
+    part, whole = (
+        {(row["path"], row["split"]) for row in index_of(tmp_path / name)}
+        for name in ("part", "whole")
+    )
+    assert part < whole
+    assert ("--limit has looked at" in " ".join(summary["unused"])) == (second == "large")

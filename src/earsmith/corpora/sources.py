@@ -21,6 +21,7 @@ from earsmith.corpora.archive_folders import (
 from earsmith.corpora.archives import open_archive
 from earsmith.corpora.layouts import corpus_of_file, recognise
 from earsmith.corpora.parts import (
+    EXTRA_NAMES,
     listed,
     split_among_siblings,
     split_of_name,
@@ -29,7 +30,7 @@ from earsmith.corpora.parts import (
 from earsmith.corpora.paths import PROBED_PATHS
 from earsmith.corpora.remote_tree import RemoteTree
 from earsmith.corpora.trees import FileTree, Folder
-from earsmith.corpora.utterance import Corpus
+from earsmith.corpora.utterance import Corpus, split_named
 from earsmith.errors import UserError
 from earsmith.remote.places import Place
 from earsmith.remote.url import RemoteError, Url
@@ -49,6 +50,8 @@ class Source:
     corpus: Corpus
     is_table: bool
     """Whether the user named a single table, which may be one split of a larger corpus."""
+    corpus_key: str = ""
+    """Equal for the sources that are splits of one corpus, as train.csv and dev.csv are."""
 
 
 def open_source(
@@ -69,8 +72,33 @@ def open_source(
             source = _source_of_files(opened.tree, opened.name, opened.is_table, scratch)
             if not is_alone:
                 source = _with_split_of_parents(source, opened.name)
+        if not is_alone:
+            source = replace(source, corpus_key=_corpus_key(path, source.is_table))
         on_failure.pop_all()
     return source
+
+
+def _corpus_key(path: Place, is_table: bool) -> str:
+    """The path up to the word that names its split, or all of it if none does."""
+    outside, folder = _surroundings(path)
+    name = path.path if isinstance(path, Url) else os.path.abspath(path)  # noqa: PTH100
+    above = [
+        one for one in (posixpath.dirname(folder), folder) if split_among_siblings(outside, one)
+    ]
+    if is_table and not above and path.name.lower().partition(".")[0] in EXTRA_NAMES:
+        return posixpath.join(folder, "")  # Common Voice's other.tsv belongs with its train.tsv.
+    if not (above or (split_named if is_table else split_of_name)(name)):
+        return name
+    parent, part = posixpath.split(above[0] if above else name)
+    word = next(word for word in re.finditer("[a-z]+", part.lower()) if split_named(word[0]))
+    return posixpath.join(parent, part[: word.start()])
+
+
+def _surroundings(path: Place) -> tuple[FileTree, str]:
+    """The tree that a corpus lies in, and the name of its parent folder there."""
+    if isinstance(path, Url):
+        return RemoteTree(path, is_folder=False), path.parent.path
+    return Folder(path), posixpath.dirname(os.path.abspath(path))  # noqa: PTH100
 
 
 class _Opened(NamedTuple):
@@ -110,10 +138,9 @@ def _source_of_archive(tree: FileTree, is_alone: bool) -> Source:
     samples = None if labels.folders_are_labels(tree) else webdataset.read(tree, "/")
     corpus = samples or recognise(tree, "/")
     path = tree.path
-    folder = path.parent.path if isinstance(path, Url) else os.path.abspath(path.parent)  # noqa: PTH100
+    outside, folder = _surroundings(path)
     split = split_of_name(path.name)
     if split_of_name(folder) or (split and is_alone and not samples):
-        outside = RemoteTree(path, is_folder=False) if isinstance(path, Url) else Folder(path)
         siblings = filter(ARCHIVE_SUFFIX.search, outside.children(folder).files)
         # A lone test.zip is more likely a corpus to try things on than a test split.
         if is_alone and not samples and set(map(split_of_name, siblings)) <= {split, None}:

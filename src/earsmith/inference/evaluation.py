@@ -84,7 +84,7 @@ def find_suspects(
     """The `top` clips whose audio and reference disagree most, the worst first."""
     limit = _parse_top(top)
     recogniser = load_recogniser(source, DecodingOptions(lm=NO_LM), device)
-    with open_split_for(recogniser, source, data, split) as (clips, _):
+    with open_split_for(recogniser, source, data, split, keeps_model_labels=True) as (clips, _):
         recogniser = recogniser.for_clips(clips)
         references, scoring = recogniser.references(clips), recogniser.scoring_text(clips)
 
@@ -105,10 +105,19 @@ def find_suspects(
 
 @contextmanager
 def open_split_for(
-    recogniser: Recogniser, source: ModelSource, data: Place, split: str | None
+    recogniser: Recogniser,
+    source: ModelSource,
+    data: Place,
+    split: str | None,
+    *,
+    keeps_model_labels: bool = False,
 ) -> Iterator[tuple[Clips, str]]:
     """As `open_split`, for data that this model can be scored on."""
-    with open_split(data, split, recogniser.info.normaliser) as (clips, split):
+    normaliser = recogniser.info.normaliser
+    with open_split(data, split, normaliser, keeps_model_labels=keeps_model_labels) as (
+        clips,
+        split,
+    ):
         check_can_score(recogniser, source, clips, str(data))
         yield clips, split
 

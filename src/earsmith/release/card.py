@@ -33,6 +33,7 @@ from earsmith.runs.folder import Run
 from earsmith.runs.model import ModelHeader
 from earsmith.runs.model_files import read_card_record
 from earsmith.runs.result_cache import check_result_caches
+from earsmith.runs.state import ModelLabelled
 from earsmith.scoring.metric import Rates, rate_label, rates_in
 from earsmith.settings.loading import Tables
 from earsmith.settings.names import is_class
@@ -80,6 +81,8 @@ class CardFacts(TypedDict):
     examples: list[dict[str, str]]
     before: NotRequired[Rates]
     """On dev, of the weights that fine-tuning began from."""
+    inherited_model_labels: NotRequired[list[ModelLabelled]]
+    """The model-labelled clips that those weights were trained on."""
     steps: NotRequired[int]
     sounds: NotRequired[dict[str, str]]
     """The noise, rooms and telephone band of training, in words."""
@@ -119,6 +122,8 @@ def card_facts(header: ModelHeader, run: Run | None, base: str | None = None) ->
         facts["hardware"] = history.hardware(run.state())
         if before := rates_in(run.state().get("before", {}), "dev_"):
             facts["before"] = before
+        if inherited := run.state().get("inherited_model_labels"):
+            facts["inherited_model_labels"] = inherited
         facts["steps"] = history.step_count
         if sounds := sounds_of(run):
             facts["sounds"] = sounds

@@ -92,6 +92,7 @@ def _page(run: Run) -> str:
         sounds=sounds_of(run),
         charts=charts_of(history, corpus),
         corpus=corpus,
+        inherited_model_labels=state.get("inherited_model_labels", []),
         dev_steps=dev_steps,
         dev_clips=len(clips),
         worst=_worst_clips(clips, metric, store_of_run(run)),

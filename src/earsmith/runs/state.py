@@ -34,6 +34,14 @@ class Choice(TypedDict):
     """Spent on trying candidates. They count towards the budget."""
 
 
+class ModelLabelled(TypedDict):
+    """The clips that one model labelled."""
+
+    model: str
+    clips: int
+    hours: float
+
+
 class SoundsRecord(TypedDict):
     """What a run took from a folder of noise or of rooms."""
 
@@ -102,6 +110,8 @@ class RunFacts(StoreFacts, total=False):
     choice: Choice
     before: dict[str, Any]
     """The dev figures of the weights that fine-tuning began from."""
+    inherited_model_labels: list[ModelLabelled]
+    """The model-labelled clips that those weights were trained on."""
 
 
 class RunState(RunFacts, total=False):

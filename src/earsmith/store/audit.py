@@ -3,6 +3,7 @@
 from itertools import combinations
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,6 +12,7 @@ from earsmith.corpora.utterance import SPLITS
 from earsmith.store.blocklist import match_blocklist, read_blocklist
 from earsmith.store.header import Findings, StoreHeader
 from earsmith.store.listing import Listing
+from earsmith.store.model_labels import describe_model_labelled
 from earsmith.store.transcripts import transcript_findings, transcript_notes
 
 
@@ -27,11 +29,20 @@ def findings_of(kept: Listing) -> Findings:
     """The findings for the clips that go into the store, which must have their digests."""
     train_digests = kept.table["digest"].filter(kept.in_splits("train"))
     return {
+        "shared_recordings": _count_shared_recordings(kept),
         "repeated_audio_in_train": len(train_digests) - len(train_digests.unique()),
         "shared_speakers": _shared_between_splits(kept, kept.table["speaker"]),
         "shared_sentences": _shared_between_splits(kept, kept.transcripts()),
         **transcript_findings(kept),
     }
+
+
+def _count_shared_recordings(kept: Listing) -> int:
+    is_segment, is_train = ~np.isnan(kept.array("start")), kept.in_splits("train")
+    trained, held_out = (
+        kept.table["audio"].filter(is_segment & rows).unique() for rows in (is_train, ~is_train)
+    )
+    return int(pc.sum(pc.is_in(held_out, trained)).as_py() or 0)
 
 
 def _shared_between_splits(listing: Listing, column: pa.ChunkedArray) -> dict[str, int]:
@@ -48,7 +59,7 @@ def _shared_between_splits(listing: Listing, column: pa.ChunkedArray) -> dict[st
 
 def describe_findings(header: StoreHeader) -> list[str]:
     """A store's findings as sentences for the user."""
-    findings, notes = header["findings"], []
+    findings, notes = header["findings"], describe_model_labelled(header["model_labelled"])
     if count := findings["repeated_audio_in_train"]:
         notes.append(f"{count:,} training clip(s) repeat the audio of another. They are kept.")
     for shared, what in (
@@ -57,4 +68,9 @@ def describe_findings(header: StoreHeader) -> list[str]:
     ):
         for pair, count in shared.items():
             notes.append(f"{count:,} {what} are in both {pair}, which may flatter scores.")
+    if count := findings.get("shared_recordings", 0):
+        notes.append(
+            f"{count:,} recording(s) have clips both in train and in dev or test, which may "
+            "flatter scores."
+        )
     return notes + transcript_notes(header)

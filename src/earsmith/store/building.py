@@ -126,7 +126,10 @@ def build_store(
         store = store_from_listing(listing, folder, settings, notes, reads_shards=reads_shards)
     if store.normaliser.version < NORMALISER_VERSION:
         note(f"{folder} keeps the texts of an earlier normaliser. Another folder gets today's.")
-    if not settings.limit and (dev_clips := len(store.split("dev"))) < _FEW_DEV_CLIPS:
+    # A store of nothing but model-labelled clips is meant to have no dev.
+    has_true_texts = sum(one["clips"] for one in store.header["model_labelled"]) < len(store.all)
+    dev_clips = len(store.split("dev"))
+    if has_true_texts and not settings.limit and dev_clips < _FEW_DEV_CLIPS:
         warn(
             f"The dev split has only {dev_clips} clip(s), so its scores will say little. Add "
             "clips, or name more of the corpus's tables."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from earsmith.console import note, warn
 from earsmith.corpora.utterance import SPLITS, split_named
@@ -38,20 +39,25 @@ def stored_data(data: Place) -> Store | None:
 
 @contextmanager
 def open_split(
-    data: Place, split: str | None, normaliser: Normaliser
+    data: Place, split: str | None, normaliser: Normaliser, *, keeps_model_labels: bool = False
 ) -> Iterator[tuple[Clips, str]]:
     """Yield a split's clips and its name. Of a raw corpus, only that split is decoded.
 
     The default split is test, or every clip of a single table that has no test rows. A run stands
-    for the data that it trained on.
+    for the data that it trained on. Model-labelled clips are no references, so they are left out
+    without `keeps_model_labels`.
     """
     if store := stored_data(data):
         split = _known_split(split) or "test"
         clips = store.all if split == ALL else store.split(split)
+        if store.header["model_labelled"] and not keeps_model_labels:
+            is_true = np.array(pc.equal(store.column("labelled_by_model"), ""), bool)
+            _check_references(is_true, is_true[clips.rows], data)
+            clips = clips.take(is_true[clips.rows])
         _check_not_empty(len(clips), data, split)
         yield clips, split
     else:
-        with open_raw_split(data, split, normaliser) as raw:
+        with open_raw_split(data, split, normaliser, keeps_model_labels=keeps_model_labels) as raw:
             yield raw.decode(), raw.name
 
 
@@ -76,7 +82,9 @@ class RawSplit:
 
 
 @contextmanager
-def open_raw_split(data: Place, split: str | None, normaliser: Normaliser) -> Iterator[RawSplit]:
+def open_raw_split(
+    data: Place, split: str | None, normaliser: Normaliser, *, keeps_model_labels: bool = False
+) -> Iterator[RawSplit]:
     split = _known_split(split)
     settings = DataSettings(
         language=None if normaliser.language == UNKNOWN else normaliser.language,
@@ -92,7 +100,12 @@ def open_raw_split(data: Place, split: str | None, normaliser: Normaliser) -> It
             split = ALL if is_one_list else "test"
         is_official_split = split == ALL or listing.in_splits(split).any()
         listing, notes = with_splits(listing)
-        listing = listing.filter(listing.in_splits(*(SPLITS if split == ALL else [split])))
+        chosen = listing.in_splits(*(SPLITS if split == ALL else [split]))
+        if not keeps_model_labels:
+            is_true = ~listing.is_model_labelled
+            _check_references(is_true, is_true[chosen], data)
+            chosen &= is_true
+        listing = listing.filter(chosen)
         _check_not_empty(len(listing), data, split)
         if not is_official_split:
             note(f"{' '.join(notes)} Use --split all to score every clip.".lstrip())
@@ -139,6 +152,18 @@ def transcripts_of(data: Place, language: str | None) -> tuple[Normaliser, dict[
     if task != "transcription":
         raise UserError(f"{data} has labels, and no transcripts. A classifier needs no such model.")
     return normaliser, texts
+
+
+def _check_references(in_data: NDArray[np.bool_], in_split: NDArray[np.bool_], data: Place) -> None:
+    """Each mask says which clips are not model-labelled: of all the data, and of the split."""
+    if not in_data.any() or (len(in_split) and not in_split.any()):
+        raise UserError(
+            f"The clips of {data} that would be scored are all model-labelled, so a score would "
+            "only measure agreement with that model. Name clips with true transcripts. If you "
+            "have corrected some, empty their labelled_by_model."
+        )
+    if count := int((~in_split).sum()):
+        warn(f"{count:,} model-labelled clip(s) are not scored, since a model wrote their text.")
 
 
 def _check_not_empty(count: int, data: Place, split: str) -> None:

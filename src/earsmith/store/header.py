@@ -8,7 +8,7 @@ from earsmith.corpora.utterance import SPLITS, Task
 from earsmith.errors import UserError
 from earsmith.files import JsonObject, read_versioned
 from earsmith.remote.places import Place
-from earsmith.store.model_labels import ModelLabelled
+from earsmith.runs.state import ModelLabelled
 from earsmith.text.normalise import Normaliser, SavedNormaliser
 
 # Only a store with model-labelled clips has version 2, so that a release which would take them
@@ -52,6 +52,8 @@ class Findings(TypedDict):
     shared_speakers: dict[str, int]
     """Counts by pair of splits, such as "train and dev"."""
     shared_sentences: dict[str, int]
+    shared_recordings: NotRequired[int]
+    """Those with segments both in train and in dev or test. An earlier release wrote none."""
     clips_with_digits: int
     clips_with_symbols: int
     clips_with_guessed_numbers: NotRequired[int]

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -23,6 +24,7 @@ MIN_AUDIO_SHARE = 0.05
 NO_SPLIT = -1
 _PROBED_ROWS = 1_000
 _MIN_DISTINCT_SENTENCES = 50
+_LOW_TRAIN_SHARE = 0.6
 _TRAIN, _DEV, _TEST = map(SPLITS.index, ("train", "dev", "test"))
 
 
@@ -101,38 +103,63 @@ def probed_rows(keys: NDArray[np.uint64], rows: NDArray[np.bool_]) -> NDArray[np
     return candidates[np.argpartition(keys[candidates], count - 1)[:count]]
 
 
+def corpus_of_sources(sources: Sequence[Source], version: int) -> NDArray[np.int32]:
+    """For each source, the place of its corpus's first source. `version` is the normaliser's.
+
+    The first release took all sources for one corpus.
+    """
+    keys = [source.corpus_key if version > 1 else "" for source in sources]
+    return np.array(list(map(keys.index, keys)), np.int32)
+
+
 def assign_splits(
     stated: NDArray[np.int8],
     source_of: NDArray[np.int32],
-    is_extra: NDArray[np.bool_],
+    is_train_only: NDArray[np.bool_],
     sources: Sequence[Source],
-    groups: Callable[[], Groups],
-    speaker_share: float = HELD_OUT_SPEAKER_SHARE,
+    groups: Callable[[NDArray[np.bool_]], Groups],
+    version: int,
 ) -> tuple[NDArray[np.int8], list[str]]:
     """Each row's place in `SPLITS`, and notes on the splits that were made.
 
-    `stated` is that place where the corpus gives one, and else `NO_SPLIT`.
+    `stated` is that place where the corpus gives one, and else `NO_SPLIT`. Each corpus is split as
+    it would be alone, so that merging it with others never moves its test clips into train.
+    `groups` is given a mask of one corpus's rows.
     """
     codes, notes = stated.clip(_TRAIN), []
-    # A corpus without splits is split on its own, so that merging it with others never moves its
-    # test clips into train.
-    for number, source in enumerate(sources):
-        in_source = (source_of == number) & ~is_extra
-        if not source.is_table and (stated[in_source] == NO_SPLIT).all():
-            notes += _hold_out(groups(), codes, in_source, (_TEST, _DEV), speaker_share)
-    if missing := tuple(code for code in (_TEST, _DEV) if not (codes == code).any()):
-        notes += _hold_out(groups(), codes, (codes == _TRAIN) & ~is_extra, missing, speaker_share)
+    corpora = corpus_of_sources(sources, version)
+    corpus_of = corpora[source_of]
+    # A corpus of nothing but dev or test is named to score the others, which then need none.
+    trains = np.isin(corpus_of, np.unique(corpus_of[codes == _TRAIN]))
+    wanted = tuple(code for code in (_TEST, _DEV) if code not in codes[~trains])
+    share = HELD_OUT_SPEAKER_SHARE if version > 1 else 1
+    for corpus in np.unique(corpora).tolist():
+        rows = corpus_of == corpus
+        own_codes, is_free = codes[rows], ~is_train_only[rows]
+        name = str(sources[corpus].tree.path) if corpora.any() else "The corpus"
+        hold_out = partial(_hold_out, name, cache(partial(groups, rows)), own_codes, share)
+        for number in np.flatnonzero(corpora == corpus).tolist():
+            in_source = (source_of[rows] == number) & is_free
+            if not sources[number].is_table and (stated[rows][in_source] == NO_SPLIT).all():
+                notes += hold_out(in_source, (_TEST, _DEV))
+        missing = tuple(code for code in wanted if code not in own_codes)
+        notes += hold_out((own_codes == _TRAIN) & is_free, missing)
+        codes[rows] = own_codes
     return codes, list(dict.fromkeys(notes))
 
 
 def _hold_out(
-    groups: Groups,
+    name: str,
+    find_groups: Callable[[], Groups],
     codes: NDArray[np.int8],
+    speaker_share: float,
     candidates: NDArray[np.bool_],
     new_splits: tuple[int, ...],
-    speaker_share: float,
 ) -> list[str]:
     """Move some of the `candidates` into each of the `new_splits`, changing `codes` in place."""
+    if not (new_splits and candidates.any()):
+        return []
+    groups = find_groups()
     candidates = candidates & groups.is_usable
     if candidates.sum() <= len(new_splits):
         # There are too few clips for every split. Train comes first, then dev, then test.
@@ -156,8 +183,22 @@ def _hold_out(
             group_codes[taken or [free[sizes[free].argmin()]]] = code
     codes[candidates] = group_codes[distinct.searchsorted(keys)]
     made = " or ".join(SPLITS[code] for code in sorted(new_splits))
-    caution = "" if unit == "speaker" else " Too few speakers are named to keep them apart."
-    return [f"The corpus has no {made} split, so clips are held out by {unit}.{caution}"]
+    sentences = [f"{name} has no {made} split, so clips are held out by {unit}."]
+    if unit != "speaker":
+        sentences.append("Too few speakers are named to keep them apart.")
+    if unit in ("sentence", "clip"):
+        recordings = _count_distinct(groups.recording[candidates])
+        if recordings <= min(len(new_splits), len(keys) / 2):
+            sentences.append(
+                f"With only {recordings} recording(s), they come from the same ones as train, so "
+                "scores will be better than on a new recording."
+            )
+    elif (train_share := (codes[candidates] == _TRAIN).mean()) < _LOW_TRAIN_SHARE:
+        sentences.append(
+            f"That leaves {train_share:.0%} of them for training. To keep more, give the corpus a "
+            "split column."
+        )
+    return [" ".join(sentences)]
 
 
 def _filling(order: NDArray[np.intp], sizes: NDArray[np.intp], target_clips: int) -> list[int]:
@@ -174,14 +215,14 @@ def _filling(order: NDArray[np.intp], sizes: NDArray[np.intp], target_clips: int
 
 def _grouping(groups: Groups, min_groups: int) -> tuple[str, NDArray[Any]]:
     """The first of speaker, recording and sentence that gives enough groups, and its keys."""
-
-    def distinct(keys: NDArray[Any]) -> int:
-        return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))
-
-    if distinct(groups.speaker) >= min_groups:
+    if _count_distinct(groups.speaker) >= min_groups:
         return "speaker", np.where(groups.speaker != 0, groups.speaker, groups.recording)
-    if min_groups <= distinct(groups.recording) <= len(groups.recording) / 2:
+    if min_groups <= _count_distinct(groups.recording) <= len(groups.recording) / 2:
         return "recording", groups.recording
-    if distinct(groups.sentence) >= _MIN_DISTINCT_SENTENCES:
+    if _count_distinct(groups.sentence) >= _MIN_DISTINCT_SENTENCES:
         return "sentence", groups.sentence
     return "clip", groups.clip
+
+
+def _count_distinct(keys: NDArray[Any]) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))

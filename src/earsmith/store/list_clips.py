@@ -45,7 +45,8 @@ def list_clips(
         for number, source in enumerate(sources):
             parts = parts_of(source, settings)
             tables = [table_of(source, number, *part, status) for part in parts]
-            rows.append(_without_spare_rows(pa.concat_tables(tables), settings, version))
+            source_rows = _without_spare_rows(pa.concat_tables(tables), settings, version)
+            rows.append(_with_model_labels_in_train(source_rows))
     return listing_of(sources, rows, settings, version)
 
 
@@ -145,6 +146,21 @@ def _without_spare_rows(table: pa.Table, settings: DataSettings, version: int) -
         table = table.set_column(table.column_names.index(name), name, column)
     kept = table.filter(pc.invert(is_left_out)) if spare.left_out else table
     return SourceRows(kept, spare.notes, spare.included)
+
+
+def _with_model_labels_in_train(rows: SourceRows) -> SourceRows:
+    """A score against a model's transcripts would only measure agreement with that model."""
+    table = rows.table
+    is_held_out = pc.is_in(table["split"], pa.array(["dev", "test"], pa.large_string()))
+    is_moved = pc.and_(is_held_out, pc.not_equal(table["labelled_by_model"], ""))
+    if not (count := pc.sum(is_moved).as_py()):
+        return rows
+    splits = pc.if_else(is_moved, "train", table["split"])
+    sentence = f"{count:,} model-labelled row(s) of dev or test are moved to train."
+    return rows._replace(
+        table=table.set_column(table.column_names.index("split"), "split", splits),
+        unused=[*rows.unused, sentence],
+    )
 
 
 def _printable(text: str) -> str:

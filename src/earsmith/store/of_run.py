@@ -15,12 +15,12 @@ from earsmith.errors import UserError
 from earsmith.remote.places import Place
 from earsmith.runs.clips import read_clips
 from earsmith.runs.folder import Run
-from earsmith.runs.state import CorpusFacts, RunFacts, StoreFacts, stores_recorded_in
+from earsmith.runs.state import CorpusFacts, ModelLabelled, RunFacts, StoreFacts, stores_recorded_in
 from earsmith.store.by_corpus import corpus_names, corpus_numbers, is_mixture, seconds_by_corpus
 from earsmith.store.combined import CombinedStore, stores_in
 from earsmith.store.header import DamagedStoreError
 from earsmith.store.leaks import find_leaks
-from earsmith.store.model_labels import ModelLabelled, count_model_labelled
+from earsmith.store.model_labels import count_model_labelled, without_paths
 from earsmith.store.reader import Clips, Store
 from earsmith.store.remote import store_at
 
@@ -227,8 +227,8 @@ def corpus_record(train: Clips, weights: Sequence[float] | None = None) -> Corpu
         },
         "unused_train_clips": len(store.split("train")) - len(train),
         "lengths": {"edges": edges.round(3).tolist(), "clips": counts.tolist()},
-        "model_labelled": count_model_labelled(
-            train.column("labelled_by_model"), train.column("samples")
+        "model_labelled": without_paths(
+            count_model_labelled(train.column("labelled_by_model"), train.column("samples"))
         ),
     }
     if corpora := corpus_shares(train, weights):

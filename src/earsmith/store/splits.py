@@ -1,7 +1,5 @@
 """Giving a listing its splits, and keeping dev and test out of training."""
 
-from functools import cache
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,12 +7,12 @@ from numpy.typing import NDArray
 
 from earsmith.corpora.utterance import SPLITS
 from earsmith.store.hold_out import (
-    HELD_OUT_SPEAKER_SHARE,
     LARGE_CORPUS_ROWS,
     MIN_AUDIO_SHARE,
     NO_SPLIT,
     Groups,
     assign_splits,
+    corpus_of_sources,
     keys_of_clips,
     probed_rows,
     raw_groups,
@@ -22,6 +20,9 @@ from earsmith.store.hold_out import (
     stable_keys,
 )
 from earsmith.store.listing import CHUNK_ROWS, Listing, iter_column
+from earsmith.store.overlaps import shares_recorded_audio
+
+_LEAK = "in-held-out-split"
 
 
 def with_splits(listing: Listing) -> tuple[Listing, list[str]]:
@@ -32,21 +33,22 @@ def with_splits(listing: Listing) -> tuple[Listing, list[str]]:
         stated = np.full(len(listing), NO_SPLIT, np.int8)
         for code, split in enumerate(SPLITS):
             stated[listing.in_splits(split)] = code
-        is_first_release = listing.normaliser.version == 1
         codes, notes = assign_splits(
             stated,
             listing.array("source"),
-            is_extra,
+            is_extra | listing.is_model_labelled,
             listing.sources,
-            cache(lambda: _groups(listing)),
-            1 if is_first_release else HELD_OUT_SPEAKER_SHARE,
+            lambda rows: _groups(listing.filter(rows)),
+            listing.normaliser.version,
         )
         listing = listing.with_column("split", pa.array(SPLITS, pa.large_string()).take(codes))
-    return _without_leaks(listing) if is_extra.any() else listing, notes
+    if is_extra.any():
+        listing = _without_repeated_extras(listing)
+    return _without_leaks(listing, has_extras=bool(is_extra.any())), notes
 
 
 def _groups(listing: Listing) -> Groups:
-    keys, is_own = clip_keys(listing), ~listing.array("is_extra")
+    keys, is_own = clip_keys(listing), ~(listing.array("is_extra") | listing.is_model_labelled)
     if listing.normaliser.version > 1 and is_own.sum() > LARGE_CORPUS_ROWS:
         has_audio = np.array(listing.table["audio"].is_valid(), bool)
         if has_audio[probed_rows(keys, is_own)].mean() >= MIN_AUDIO_SHARE:
@@ -71,24 +73,44 @@ def clip_keys(listing: Listing) -> NDArray[np.uint64]:
     return keys_of_clips(*map(listing.values, ("path", "start", "channel")))
 
 
-def _without_leaks(listing: Listing) -> Listing:
-    """Drop the extra clips that are listed already, and reject overlaps with dev and test."""
+def _without_repeated_extras(listing: Listing) -> Listing:
+    """Drop the extra clips that are listed already."""
     is_extra = listing.array("is_extra")
     keys = clip_keys(listing)
     is_first = np.zeros(len(keys), bool)
     is_first[np.unique(keys, return_index=True)[1]] = True
-    listing = listing.filter(~is_extra | (is_first & ~np.isin(keys, keys[~is_extra])))
+    return listing.filter(~is_extra | (is_first & ~np.isin(keys, keys[~is_extra])))
+
+
+def _without_leaks(listing: Listing, *, has_extras: bool) -> Listing:
+    """Reject the training rows that overlap dev or test.
+
+    A corpus's own splits are its makers' choice, and are left alone unless extras are added to it.
+    """
     train, held_out = listing.in_splits("train"), listing.in_splits("dev", "test")
-    for column, what in (("speaker", "speaker"), ("text", "sentence")):
-        shared = train & _shares_value(listing, column, held_out)
-        listing = listing.with_rejections(
-            shared, "in-held-out-split", f"its {what} is in dev or test"
-        )
+    if has_extras:
+        listing = _without_shared_values(listing, train, held_out)
+    corpus_of = corpus_of_sources(listing.sources, listing.normaliser.version)[
+        listing.array("source")
+    ]
+    is_model_labelled = listing.is_model_labelled
+    for corpus in np.unique(corpus_of[held_out]):
+        own = corpus_of == corpus
+        if (others := train & (~own | is_model_labelled)).any():
+            listing = _without_shared_values(listing, others, own & held_out)
+            overlaps = shares_recorded_audio(listing, others & listing.usable, own & held_out)
+            listing = listing.with_rejections(overlaps, _LEAK, "its audio overlaps dev or test")
     return listing
 
 
-def _shares_value(listing: Listing, column: str, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """A mask of the rows whose value in `column` is not empty, and also occurs in `rows`."""
-    values = listing.table[column]
-    found = pc.is_in(values, values.filter(rows).unique())
-    return np.array(pc.and_(found, pc.not_equal(values, "")), bool)
+def _without_shared_values(
+    listing: Listing, candidates: NDArray[np.bool_], held_out: NDArray[np.bool_]
+) -> Listing:
+    for what, values in (
+        ("speaker", listing.table["speaker"]),
+        ("sentence", listing.transcripts()),
+    ):
+        found = pc.is_in(values, values.filter(held_out).unique())
+        shared = candidates & np.array(pc.and_(found, pc.not_equal(values, "")), bool)
+        listing = listing.with_rejections(shared, _LEAK, f"its {what} is in dev or test")
+    return listing

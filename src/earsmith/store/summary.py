@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.corpora.utterance import SPLITS, Task
+from earsmith.runs.state import ModelLabelled
 from earsmith.store.audit import describe_findings
 from earsmith.store.header import Findings
 from earsmith.store.reader import REJECTED, Store
@@ -52,6 +53,8 @@ class StoreSummary(TypedDict):
     notes: list[str]
     unused: list[str]
     """A sentence on each table, column, split, channel or set of audio files that was left out."""
+    model_labelled: list[ModelLabelled]
+    """The clips whose transcripts a model wrote, by model. All of them are in train."""
 
 
 def summarise(store: Store) -> StoreSummary:
@@ -70,6 +73,7 @@ def summarise(store: Store) -> StoreSummary:
         "findings": header["findings"],
         "notes": describe_findings(header),
         "unused": header["unused"],
+        "model_labelled": header["model_labelled"],
     }
 
 

@@ -30,6 +30,7 @@ from earsmith.store.hold_out import (
     NO_SPLIT,
     Groups,
     assign_splits,
+    corpus_of_sources,
     probed_rows,
     raw_groups,
 )
@@ -44,6 +45,7 @@ _FIELDS = {
     name: itemgetter(Utterance._fields.index(name))
     for name in ("path", "text", "split", "speaker", "start", "channel", "fault")
 }
+_model_of = itemgetter(Utterance._fields.index("labelled_by_model"))
 _EXTRA = "\0"  # It stands in for the split of an extra row.
 _LEFT_OUT = -2
 
@@ -67,17 +69,21 @@ class _Survey:
 def sampled_listing(
     sources: Sequence[Source], settings: DataSettings, limit: Limit, version: int
 ) -> Listing | None:
-    """A listing with its splits, of enough rows to fill the limit. None for a smaller corpus."""
+    """A listing with its splits, of enough rows to fill the limit.
+
+    None if all rows must be listed: for a smaller corpus, for one that has to be split beside a
+    large one, and for model-labelled rows, which are checked against all of dev and test.
+    """
     # A clip is taken to last two seconds or more. If there are too few, the sample grows.
     rows = max({"clips": 2, "seconds": 0.5, "fraction": 0}[limit.unit] * limit.amount, _MIN_ROWS)
     with _without_collector(), _sampling(sources), Status() as status:
         try:
-            survey = _survey(sources, settings, status, may_give_up=True)
+            survey = _survey(sources, settings, version, status, may_give_up=True)
         except _LittleAudioError:
             # Half of the usual share leaves room for the chance in `probed_rows`.
             if present := list_present_rows(sources, settings, version, MIN_AUDIO_SHARE / 2):
                 return present
-            survey = _survey(sources, settings, status, may_give_up=False)
+            survey = _survey(sources, settings, version, status, may_give_up=False)
         if not survey:
             return None
         if (audio_share := _share_with_audio(survey)) < MIN_AUDIO_SHARE:
@@ -148,6 +154,10 @@ class _LittleAudioError(Exception):
     """The corpus seems to have so little of its audio that a survey would be wasted."""
 
 
+class _SmallCorpusError(Exception):
+    """A small corpus is split by its normalised texts, which a survey lacks."""
+
+
 def _lacks_audio(source: Source, chunk: list[Utterance]) -> bool:
     if any(row.find_audio() for row in chunk[:: _CHUNK_ROWS // 20 or 1]):
         return False
@@ -155,13 +165,20 @@ def _lacks_audio(source: Source, chunk: list[Utterance]) -> bool:
 
 
 def _survey(
-    sources: Sequence[Source], settings: DataSettings, status: Status, *, may_give_up: bool
+    sources: Sequence[Source],
+    settings: DataSettings,
+    version: int,
+    status: Status,
+    *,
+    may_give_up: bool,
 ) -> _Survey | None:
     passes = [_FirstPass(source.corpus.task) for source in sources]
     codes, extras, unused, included = [], [], [], []
     for source, first in zip(sources, passes, strict=True):
         for utterances, extra in parts_of(source, settings):
             for chunk in in_chunks(utterances, _CHUNK_ROWS):
+                if any(map(_model_of, chunk)):
+                    return None
                 first.add(chunk, extra)
                 if may_give_up and not extra and first.rows > LARGE_CORPUS_ROWS:
                     may_give_up = False
@@ -185,15 +202,25 @@ def _survey(
     for first in passes:
         del first.groups, first.split_numbers
     source_of = np.repeat(np.arange(len(passes), dtype=np.int32), [first.rows for first in passes])
-    all_codes[is_listed], notes = assign_splits(
-        all_codes[is_listed],
-        source_of[is_listed],
-        is_extra[is_listed],
-        sources,
-        lambda: groups.of(is_listed),
-    )
-    if is_extra.any():
-        all_codes[is_extra & _overlaps(groups, all_codes, is_extra)] = _LEFT_OUT
+
+    def groups_of_corpus(rows: NDArray[np.bool_]) -> Groups:
+        if (rows & ~is_extra[is_listed]).sum() <= LARGE_CORPUS_ROWS:
+            raise _SmallCorpusError
+        return groups.of(is_listed).of(rows)
+
+    try:
+        all_codes[is_listed], notes = assign_splits(
+            all_codes[is_listed],
+            source_of[is_listed],
+            is_extra[is_listed],
+            sources,
+            groups_of_corpus,
+            version,
+        )
+    except _SmallCorpusError:
+        return None
+    corpus_of = corpus_of_sources(sources, version)[source_of]
+    all_codes[_leaks(groups, all_codes, is_extra, corpus_of)] = _LEFT_OUT
     kept = [first.kept for first in passes]
     return _Survey(groups.clip, all_codes, is_extra, source_of, kept, notes, unused, included)
 
@@ -206,15 +233,26 @@ def _share_with_audio(survey: _Survey) -> float:
     return fmean([bool(row.find_audio()) for row in probed if row] or [1])
 
 
-def _overlaps(
-    groups: Groups, codes: NDArray[np.int8], is_extra: NDArray[np.bool_]
+def _leaks(
+    groups: Groups,
+    codes: NDArray[np.int8],
+    is_extra: NDArray[np.bool_],
+    corpus_of: NDArray[np.int32],
 ) -> NDArray[np.bool_]:
-    """The rows that are listed already, or that share a speaker or a sentence with dev or test."""
-    keys, held_out = groups.clip, codes > 0
-    overlaps: NDArray[np.bool_] = np.isin(keys, keys[~is_extra & (codes >= 0)])
-    for values in (groups.speaker, groups.sentence):
-        overlaps |= (values != 0) & np.isin(values, values[held_out])
-    return overlaps
+    """The training rows to leave out.
+
+    An extra row may be listed already. It, or a row of another corpus, may share a speaker or a
+    sentence with a corpus's dev or test.
+    """
+    leaks, keys = is_extra.copy(), groups.clip
+    if is_extra.any():
+        leaks &= np.isin(keys, keys[~is_extra & (codes >= 0)])
+    for corpus in np.unique(corpus_of[codes > 0]):
+        own = corpus_of == corpus
+        if (others := (codes == 0) & (is_extra | ~own)).any():
+            for values in (groups.speaker, groups.sentence):
+                leaks |= others & (values != 0) & np.isin(values, values[own & (codes > 0)])
+    return leaks
 
 
 def _listing_of_share(

@@ -26,6 +26,7 @@ from earsmith.launch.request import TrainRequest
 from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.models.weight_memory import disk_memory, overlapping_weights
 from earsmith.planning.epoch import perturbed
+from earsmith.release.lineage import inherited_model_labels
 from earsmith.runs.clips import ClipRows, clips_checksum, write_clips
 from earsmith.runs.config import write_settings
 from earsmith.runs.folder import Run
@@ -119,7 +120,11 @@ def write_new_run(
     if len(evaluated) < len(dev):
         note(f"Evaluating on a fixed {len(evaluated):,} of the {len(dev):,} dev clips.")
     elif not len(dev):
-        warn("There is no dev split, so the last weights are kept and nothing stops early.")
+        fix = " Model-labelled clips never enter dev, so add a corpus with true transcripts."
+        warn(
+            "There is no dev split, so the last weights are kept and nothing stops early."
+            + fix * any(train.column("labelled_by_model").unique().to_pylist())
+        )
 
     copy_sounds(run, settings.augment)
     rows = _clip_rows(train, learnable, fits, evaluated)
@@ -130,6 +135,7 @@ def write_new_run(
         dev_seconds=dev_seconds,
         family=recipe.family.name,
         parameters=model.parameter_count,
+        inherited_model_labels=inherited_model_labels(settings.model),
         blocklist=blocklist_digest(data_settings.model_copy(update={"language": language})),
     )
     # A job that was killed while it set the run up may have had other corpora.

@@ -20,12 +20,12 @@ def hiss(samples, seed=0):
 NOISES = [as_sound(hiss(700)), as_sound(tone(2, 900))]
 
 
-def augmented(clips, seed=0, noises=(), responses=(), **chosen):
+def augmented(clips, seed=0, noises=(), responses=(), steps_done=0, **chosen):
     augmenter = WaveformAugmenter(AugmentSettings(**chosen), noises, responses)
     draws = np.random.default_rng(seed).random((len(clips), ACOUSTIC_DRAWS))
     audio, lengths = np.concatenate(clips), np.array(list(map(len, clips)))
     audio.flags.writeable = False
-    return augmenter(audio, np.zeros(DRAWS_PER_CLIP, np.float32), lengths, draws)
+    return augmenter(audio, np.zeros(DRAWS_PER_CLIP, np.float32), lengths, draws, steps_done)
 
 
 def level_db(audio):
@@ -60,6 +60,13 @@ def test_each_clip_of_an_example_gets_noise_at_the_true_ratio_to_its_reverberant
     noise = augmented(clips, seed, NOISES, rooms=1, noise=1, noise_snr=(7, 7)) - wet
     for span in (slice(16_000), slice(16_000, None)):
         assert level_db(wet[span]) - level_db(noise[span]) == pytest.approx(7, abs=0.01)
+
+
+@pytest.mark.parametrize(("steps_done", "snr_db"), [(0, 35), (50, 20), (100, 5), (900, 5)])
+def test_noise_fades_in(steps_done, snr_db):
+    fading = {"noise": 1, "noise_snr": (5, 5), "noise_fade_steps": 100}
+    noise = augmented([tone()], 0, NOISES, steps_done=steps_done, **fading) - tone()
+    assert level_db(tone()) - level_db(noise) == pytest.approx(snr_db, abs=0.01)
 
 
 @pytest.mark.parametrize("responses", [[], [as_sound(np.array([0] * 40 + [1, 0, 0, 0.4], "f4"))]])

@@ -38,7 +38,7 @@ def options(tmp_path_factory):
     return {
         "noise": write_sounds(folder / "street"),
         "rooms": write_sounds(folder / "halls", decay_samples=500),
-        "settings": SMALL | {"augment.telephone": 0.5},
+        "settings": SMALL | {"augment.telephone": 0.5, "augment.noise_fade_steps": 3},
         "max_steps": STEPS,
     }
 
@@ -88,6 +88,15 @@ def test_a_run_continues_bit_for_bit_whatever_becomes_of_its_folder(
     earsmith.train(store, paused, **options | {"noise": folder})
     assert digest_of(paused) == digest_of(whole)
     assert (f"{fate}. The run goes on with its own" in capsys.readouterr().err) == (fate != "moved")
+
+
+@pytest.mark.parametrize(("asked", "steps"), [({}, 600), ({"augment.noise_snr": [5, 9]}, 0)])
+def test_noise_fades_in_for_a_new_model_unless_its_ratios_are_set(
+    store, options, tmp_path, asked, steps
+):
+    noise = options["noise"]
+    earsmith.train(store, tmp_path, noise=noise, settings=SMALL | asked, callbacks=PauseAt(1))
+    assert read_settings(Run(tmp_path)).augment.noise_fade_steps == steps
 
 
 def test_other_noise_is_another_recipe(store, options, paused):

@@ -16,6 +16,8 @@ from earsmith.settings.recipe import AugmentSettings
 
 Audio = NDArray[np.float32]
 
+# At a run's first step, noise that fades in is this much quieter.
+FADE_DB = 30.0
 # The columns of a clip's draws. Each kind has its own, so turning one off does not change the rest.
 _HAS_ROOM, _HAS_NOISE, _HAS_TELEPHONE, _SNR = range(4)
 _ROOM = slice(4, 4 + ROOM_DRAWS)
@@ -49,6 +51,7 @@ class WaveformAugmenter:
         draws: NDArray[np.float32],
         clip_samples: NDArray[np.int64],
         clip_draws: NDArray[np.float64],
+        steps_done: int = 0,
     ) -> Audio:
         """Augment an example, whose row of random numbers is `draws`.
 
@@ -66,7 +69,7 @@ class WaveformAugmenter:
             if row[_HAS_ROOM] < self.settings.rooms:
                 audio[span] = self._in_room(audio[span], row[_ROOM])
             if self.noises and row[_HAS_NOISE] < self.settings.noise:
-                self._add_noise(audio[span], row)
+                self._add_noise(audio[span], row, steps_done)
         audio = self._with_corpus_noise(audio, *noise_draws)
         for span, row in clips:
             if row[_HAS_TELEPHONE] < self.settings.telephone:
@@ -87,8 +90,10 @@ class WaveformAugmenter:
             reverberant = convolved(clip, simulated_room(self.settings.room_rt60, draws))
         return _scaled_to(reverberant, _energy(clip))
 
-    def _add_noise(self, clip: Audio, row: Sequence[float]) -> None:
+    def _add_noise(self, clip: Audio, row: Sequence[float], steps_done: int) -> None:
         snr_db = between(self.settings.noise_snr, row[_SNR])
+        if steps_done < self.settings.noise_fade_steps:
+            snr_db += FADE_DB * (1 - steps_done / self.settings.noise_fade_steps)
         noise = varied_noise(self.noises, len(clip), row[_NOISE])
         clip += _scaled_to(noise, _energy(clip) / 10 ** (snr_db / 10))
 

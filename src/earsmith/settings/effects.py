@@ -133,6 +133,8 @@ RULES = (
     # One setting that turns another off
     Rule("augment.noise_folder augment.noise_snr", {"augment.noise": 0},
          "augment.noise is 0", "raise that"),
+    Rule("augment.noise_fade_steps", {"augment.noise_folder": None},
+         "only the noise of --noise fades in", "give --noise a folder"),
     Rule("augment.rooms_folder augment.room_rt60", {"augment.rooms": 0},
          "augment.rooms is 0", "raise that"),
     Rule("augment.room_rt60", {"augment.rooms_folder": bool},

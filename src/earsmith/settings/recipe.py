@@ -116,6 +116,8 @@ class AugmentSettings(Section):
     """The range of signal-to-noise ratios, in dB. Lower is noisier. With --noise: [0, 30]."""
     noise_folder: FolderName | None = None
     """Recordings of noise, beside any in the corpus's `_background_noise_`. --noise sets it."""
+    noise_fade_steps: NonNegativeInt = 0
+    """--noise starts 30 dB quieter, and fades in over these steps. Default: from scratch, some."""
     rooms: Fraction = 0.0
     """The chance that a clip reverberates, in a simulated room or one of --rooms (then 0.3)."""
     rooms_folder: FolderName | None = None

@@ -69,7 +69,14 @@ def build_trainer(
     progress = restored or Progress(elapsed_seconds=choice["seconds"] if choice else 0.0)
     schedule = Schedule(settings, progress)
     schedule.adapt_to_length()
-    loader = Loader(plan, model, group, epoch=progress.epoch, step=progress.step_in_epoch)
+    loader = Loader(
+        plan,
+        model,
+        group,
+        epoch=progress.epoch,
+        step=progress.step_in_epoch,
+        steps_done=progress.step,
+    )
     job.cleanup.enter_context(closing(loader))
     fit_micro_batch(stepper, plan, group, progress, job.request.trial)
 

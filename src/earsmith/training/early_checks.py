@@ -29,7 +29,14 @@ from earsmith.store.sound_folders import sound_folders
 from earsmith.training.mixture import check_weight_count
 
 # An earlier release's `config.toml` lacks these, and TOML cannot spell a folder that is not set.
-_OPTIONAL_KEYS = {"noise_folder", "rooms", "rooms_folder", "room_rt60", "telephone"}
+_OPTIONAL_KEYS = {
+    "noise_folder",
+    "noise_fade_steps",
+    "rooms",
+    "rooms_folder",
+    "room_rt60",
+    "telephone",
+}
 
 
 def given_settings(request: TrainRequest) -> Tables:

@@ -7,6 +7,7 @@ from earsmith.families.model import SpeechModel
 from earsmith.launch.request import TrainRequest
 from earsmith.machine.probe import cpu_has_bf16
 from earsmith.machine.speed import GPU_FLOPS
+from earsmith.models.registry import PRETRAINED, saved_name
 from earsmith.models.scaling import TUNING_STEPS
 from earsmith.planning.windows import Window
 from earsmith.settings.loading import Tables, merged, validated
@@ -19,6 +20,8 @@ LENGTHS = ("epochs", "max_steps", "budget")
 OPEN_STEPS, OPEN_EPOCHS, OPEN_PATIENCE = 30_000, (100, 1000), 20
 # A run is at least this many times as long as its warm-up.
 WARMUPS_PER_RUN = 5
+# Noise fades in over this many warm-ups, but over no more of a run than one warm-up may take.
+NOISE_FADE_WARMUPS = 3
 # On a CPU, evaluating a second of audio can cost as much as training on it. So this many seconds
 # are trained on for each that is evaluated.
 TRAINED_PER_EVALUATED = 20
@@ -69,8 +72,18 @@ def choose_lengths(
     chosen["evaluation"] = {"every_steps": every_steps}
     if not length.budget:  # Under a budget the schedule shortens the warm-up by the clock.
         chosen["schedule"] = {"warmup_steps": warmup}
+    if _fades_noise_in(request, settings):
+        fade = min(NOISE_FADE_WARMUPS * warmup, int(steps / WARMUPS_PER_RUN))
+        chosen["augment"] = {"noise_fade_steps": fade}
     chosen = merged(chosen, {table: request.overrides.get(table, {}) for table in chosen})
     return validated(Settings, merged(settings.model_dump(), chosen)), evaluation.dev_seconds
+
+
+def _fades_noise_in(request: TrainRequest, settings: Settings) -> bool:
+    """Loud noise delays a new model's first words. Ratios that the user sets hold from step 1."""
+    is_new = not settings.model.init and saved_name(settings.model.name or "") != PRETRAINED
+    asks_ratios = "noise_snr" in request.overrides.get("augment", {})
+    return bool(settings.augment.noise_folder) and is_new and not asks_ratios
 
 
 def open_epochs(recipe: Recipe, epoch_steps: int) -> int:

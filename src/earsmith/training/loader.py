@@ -113,16 +113,23 @@ def _augmenter_of(plan: RunPlan) -> WaveformAugmenter:
 
 class Loader:
     def __init__(
-        self, plan: RunPlan, model: SpeechModel, group: ProcessGroup, *, epoch: int, step: int
+        self,
+        plan: RunPlan,
+        model: SpeechModel,
+        group: ProcessGroup,
+        *,
+        epoch: int,
+        step: int,
+        steps_done: int = 0,
     ) -> None:
-        """It begins at this `step` of this `epoch`, both counted from 0."""
+        """It begins at this `step` of this `epoch`, both counted from 0, after `steps_done`."""
         self._plan, self._model, self._group = plan, model, group
         self._needs_audio = plan.settings.model.tune != "head"
         self._by_bucket = devices.is_gpu(group.device)
         # Tokenising in the threads would hold the GIL against the one that launches kernels.
         with group.watchdog.resting():
             self._targets = plan.encoded_targets
-        self._steps = self._planned_steps(epoch, step)
+        self._steps = enumerate(self._planned_steps(epoch, step), steps_done)
         cores = usable_cores() // group.info.local_size
         self._readers = ThreadPoolExecutor(max(LEAST_READERS, cores), "loader")
         self._copier = copier_for(group.device) if self._needs_audio else None
@@ -141,12 +148,12 @@ class Loader:
             len(self._ahead) < AHEAD_EXAMPLES
             and sum(examples for examples, _ in self._ahead) < AHEAD_EXAMPLES
         ):
-            position, examples = next(self._steps)
+            steps_done, (position, examples) = next(self._steps)
             share = share_of(
                 examples, self._group.rank, self._group.size, by_bucket=self._by_bucket
             )
             pending = self._start_share(share, position.epoch)
-            collect = partial(self._collect, position, examples, share, pending)
+            collect = partial(self._collect, steps_done, position, examples, share, pending)
             is_ahead = self._copier or self._augments_ahead
             wait = self._copy_thread.submit(collect).result if is_ahead else collect
             self._ahead.append((len(share), wait))
@@ -205,6 +212,7 @@ class Loader:
 
     def _collect(
         self,
+        steps_done: int,
         position: Position,
         examples: Examples,
         share: Examples,
@@ -216,7 +224,7 @@ class Loader:
         seed = seed_of(Stream.AUGMENT, settings.seed, position.epoch)
         draws, audio = uniform(seed, keys).astype(np.float32), [one.audio for one in loaded]
         if not self._augmenter.is_idle:
-            audio = self._augmented(audio, draws, share, position.epoch)
+            audio = self._augmented(audio, draws, share, position.epoch, steps_done)
         return LoadedStep(
             position=position,
             examples=examples,
@@ -229,14 +237,19 @@ class Loader:
         )
 
     def _augmented(
-        self, audio: list[Audio], draws: NDArray[np.float32], share: Examples, epoch: int
+        self,
+        audio: list[Audio],
+        draws: NDArray[np.float32],
+        share: Examples,
+        epoch: int,
+        steps_done: int,
     ) -> list[Audio]:
         seed = seed_of(Stream.ACOUSTICS, self._plan.settings.seed, epoch)
 
         def augment(index: int, rows: list[int]) -> Audio:
             keys = share.clip_keys(index)[:, None] * ACOUSTIC_DRAWS + np.arange(ACOUSTIC_DRAWS)
-            clip_samples = self._plan.train.samples[rows]
-            return self._augmenter(audio[index], draws[index], clip_samples, uniform(seed, keys))
+            samples, clip_draws = self._plan.train.samples[rows], uniform(seed, keys)
+            return self._augmenter(audio[index], draws[index], samples, clip_draws, steps_done)
 
         if self._augments_ahead:
             return list(self._readers.map(augment, range(len(share)), share.rows))

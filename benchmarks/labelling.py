@@ -10,6 +10,7 @@ true labels. The same command continues, and `--stage` runs one part alone.
 import argparse
 import json
 import random
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -103,6 +104,8 @@ def main():
         label(options, rest)
     cer = {name: train(options, name) for name in TRAININGS if options.stage in (None, name)}
     if not options.stage:
+        if cer["few"] <= cer["all"]:
+            sys.exit("All the true labels did no better than twenty minutes. Train for longer.")
         recovered = (cer["few"] - cer["mixed"]) / (cer["few"] - cer["all"])
         print(f"The model's labels recover {recovered:.0%} of the gap. Hardware: {hardware()}.")
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from earsmith.console import warn
-from earsmith.errors import UserError
 from earsmith.inference.evaluation import check_can_score
 from earsmith.labelling.request import LabelRequest
 from earsmith.labelling.teacher import Teacher
@@ -32,11 +31,6 @@ def open_dev(request: LabelRequest, teacher: Teacher) -> Iterator[Clips | None]:
         place, normaliser = place_named(request.dev), teacher.recogniser.info.normaliser
         with open_split(place, _split_to_use(place), normaliser) as (clips, _):
             check_can_score(teacher.recogniser, teacher.source, clips, request.dev)
-            if any(clips.column("labelled_by_model").to_pylist()):
-                raise UserError(
-                    f"{request.dev} is model-labelled, and --dev needs true texts. "
-                    "Name another corpus."
-                )
             yield clips.sampled(DEV_SECONDS)
     elif request.min_confidence is None and (run := teacher.source.run):
         if not (store := store_of_run(run)):

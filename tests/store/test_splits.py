@@ -174,6 +174,9 @@ def test_model_labelled_clips_are_never_scored(tmp_path, capsys):
         for split in (None, "train", "all"):
             with pytest.raises(UserError, match="all model-labelled"):
                 earsmith.score(only, data, split=split)
+    by_id = manifest(tmp_path / "ids.jsonl", [row | {"audio_filepath": "b"} for row in marked])
+    with pytest.raises(UserError, match="all model-labelled"):
+        earsmith.score(by_id, by_id)
     mixed = manifest(tmp_path / "mixed.jsonl", true + marked)
     earsmith.prepare(mixed, tmp_path / "both")
     for data in (mixed, tmp_path / "both"):

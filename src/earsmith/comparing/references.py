@@ -11,6 +11,7 @@ import pyarrow as pa
 from earsmith.comparing.transcripts import Transcripts, read_transcripts
 from earsmith.console import note
 from earsmith.corpora import kaldi
+from earsmith.corpora.columns import find_columns
 from earsmith.corpora.trees import Folder, is_audio
 from earsmith.corpora.utterance import Task
 from earsmith.errors import UserError
@@ -116,7 +117,8 @@ def open_references(
 def _listed_in(path: Path, language: str) -> References | None:
     with suppress(UserError):
         table = read_transcripts(path, language)
-        if not any(is_audio(row.name) for row in table.rows):
+        is_marked = "labelled_by_model" in find_columns(table.titles)
+        if not (is_marked or any(is_audio(row.name) for row in table.rows)):
             note(f"{path} has no audio here, so each of its transcripts is scored.")
             rows = [row._replace(reference=row.text) for row in table.rows]
             return References.in_table(replace(table, rows=rows), language)

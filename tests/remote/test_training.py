@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from support import SMALL, PauseAt, as_flags, run_cli, steps_of
+from support import SMALL, PauseAt, as_flags, run_cli, steps_of, write_files
 
 import earsmith
 from earsmith.checksums import Verification, checked_record, with_checksum
@@ -114,6 +114,18 @@ def test_a_store_is_fetched_before_the_queue(bucket, store, local_losses, tmp_pa
     bucket.server.requests.clear()
     train(submitted[0], tmp_path / "run")
     assert losses_of(tmp_path / "run") == local_losses
+    assert bucket.server.requests == []
+
+
+def test_a_remote_store_and_a_remote_corpus_are_mixed(bucket, store, tmp_path):
+    rows = "".join(f"{at}.wav\tword {'abcdef'[at]}\n" for at in range(6))
+    files = {"clips.tsv": f"path\ttext\n{rows}"} | {f"{at}.wav": None for at in range(6)}
+    raw = write_files(tmp_path / "raw", files)
+    urls, run = [bucket.put_folder("store", store), bucket.put_folder("raw", raw)], tmp_path / "run"
+    assert train(urls, run, callbacks=PauseAt(2))["state"] == "paused"
+    bucket.server.requests.clear()
+    assert train(urls, run)["dev_by_corpus"].keys() == {"store", "raw"}
+    assert earsmith.evaluate(run)["by_corpus"]["store"]["clips"] == 8
     assert bucket.server.requests == []
 
 

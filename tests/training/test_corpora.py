@@ -6,6 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
+from small_encoders import small_w2v_bert
+from small_whisper import small_whisper
 from support import (
     SMALL,
     PauseAt,
@@ -21,6 +23,8 @@ from support import (
 )
 
 import earsmith
+from earsmith.families.family import Family
+from earsmith.settings.recipe import TextSettings
 from earsmith.runs.clips import read_clips
 from earsmith.runs.folder import Run
 from earsmith.store.by_corpus import seconds_by_corpus, short_names
@@ -28,6 +32,7 @@ from earsmith.store.combined import CombinedStore
 from earsmith.store.leaks import find_leaks
 from earsmith.store.of_run import store_of_run
 from earsmith.store.reader import Clips, Store
+from earsmith.training.callbacks.tracker_clients import curves_of
 from earsmith.training.loader import Loader
 from earsmith.training.mixture import sampled_dev
 
@@ -97,9 +102,13 @@ def test_a_store_is_read_in_place_and_each_corpus_is_scored(mixed, tmp_path):
     assert whole["by_corpus"]["small"] == {key: alone[key] for key in ("clips", "wer", "cer")}
     assert [row["corpus"] for row in rows_of(tmp_path / "clips.tsv")][2:4] == list(clips)
     assert len(earsmith.suspects(run, run)) == 28
+    assert earsmith.compare(run, tmp_path / "clips.tsv")["difference"] == 0
+    curves = curves_of(result, "dev")
+    assert curves["dev/cer_small"] == result["dev_by_corpus"]["small"]["cer"]
     assert str(run / "data/2/index.parquet") in earsmith.verify(run)["checked"]
 
 
+@pytest.mark.slow
 def test_the_card_and_the_report_show_the_mix_and_its_scores(mixed, tmp_path):
     run = shutil.copytree(mixed[0], tmp_path / "run")
     earsmith.publish(run, tmp_path / "shipped")
@@ -292,6 +301,29 @@ def test_corpora_of_one_name_are_told_apart():
     paths = ["/a/store", "/b/store", "/c/train.jsonl", "/d/an4", "/e/x/y", "/f/x/y"]
     names = ["a/store", "b/store", "c/train.jsonl", "an4", "x/y (5)", "x/y (6)"]
     assert short_names(paths) == names
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("build", "tune"), [(small_whisper, "full"), (small_w2v_bert, "head")])
+def test_windows_and_cached_outputs_follow_the_weights(data, tmp_path, build, tune):
+    build(base := tmp_path / "base")
+    settings = {key: WEIGHTED[key] for key in WEIGHTED if not key.startswith("model.")}
+    options = {"model": str(base), "tune": tune, "epochs": 2, "settings": settings}
+    earsmith.train(data, tmp_path / "whole", **options)
+    assert sum(line["clips"] for line in steps_of(tmp_path / "whole")) == 2 * 28
+    earsmith.train(data, tmp_path / "paused", callbacks=PauseAt(1), **options)
+    earsmith.train(data, tmp_path / "paused", **options)
+    assert digest_of(tmp_path / "paused") == digest_of(tmp_path / "whole")
+
+
+def test_each_corpus_keeps_its_own_convention_of_case(tmp_path):
+    def store_of(name, texts):
+        rows = [(text, name) for text in texts]
+        return prepared(write_corpus(tmp_path / name, train=rows, dev=rows[:1], test=rows[:1]))
+
+    both = combined(store_of("cased", ["Go on."] * 20 + ["NATO"]), store_of("upper", ["STOP IT"]))
+    targets = Family().targets(both.split("train"), TextSettings(case_and_punctuation=True))
+    assert targets.to_pylist()[-2:] == ["NATO", "Stop it."]
 
 
 def test_a_submitted_job_gets_every_corpus(data, tmp_path):

@@ -21,7 +21,8 @@ def short_names(paths: Sequence[str]) -> list[str]:
 
     places = [PurePath(path) for path in paths]
     names = [place.name for place in places]
-    unclear = repeated(names) | {place.name for place in places if place.stem in SPLITS}
+    vague = {place.name for place in places if place.stem in SPLITS or place.name.isdecimal()}
+    unclear = repeated(names) | vague
     names = [
         f"{place.parent.name}/{place.name}".lstrip("/") if place.name in unclear else place.name
         for place in places

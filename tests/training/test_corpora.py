@@ -24,9 +24,9 @@ from support import (
 
 import earsmith
 from earsmith.families.family import Family
-from earsmith.settings.recipe import TextSettings
 from earsmith.runs.clips import read_clips
 from earsmith.runs.folder import Run
+from earsmith.settings.recipe import TextSettings
 from earsmith.store.by_corpus import seconds_by_corpus, short_names
 from earsmith.store.combined import CombinedStore
 from earsmith.store.leaks import find_leaks
@@ -253,6 +253,21 @@ def test_what_another_corpus_holds_out_is_not_trained_on(tmp_path, capsys):
     assert "such as tom" in said
 
 
+def test_a_model_labelled_corpus_needs_no_dev_and_cannot_bring_in_the_test(tmp_path):
+    voices, speakers = tmp_path / "voices", {"train": "ann", "dev": "bo", "test": "cy"}
+    for split, speaker in speakers.items():
+        write_clip(voices / f"clips/{split}.wav", 2.0)
+        rows = f"client_id\tpath\tsentence\n{speaker}\t{split}.wav\tthe {split}\n"
+        (voices / f"{split}.tsv").write_text(rows)
+    cut = {"offset": 0.5, "duration": 1.0, "labelled_by_model": "whisper"}
+    rows = [("heard", "", cut | {"audio_filepath": f"../voices/clips/{s}.wav"}) for s in speakers]
+    labelled = write_corpus(tmp_path / "labelled", train=rows)
+    result = earsmith.train([voices, labelled], tmp_path / "run", max_steps=1, settings=SMALL)
+    assert result["dev_by_corpus"].keys() == {"voices"}
+    record = json.loads((tmp_path / "run/corpus.json").read_text())
+    assert (record["corpora"][1]["leaked_clips"], record["model_labelled"][0]["clips"]) == (2, 1)
+
+
 def test_a_corpus_is_never_emptied_unless_it_is_only_scored(data, tmp_path):
     rows = {"train": [("one", "largedev")], "dev": [("two", "x")], "test": [("six", "y")]}
     both = [data[0], prepared(write_corpus(tmp_path / "same", **rows))]
@@ -326,6 +341,7 @@ def test_each_corpus_keeps_its_own_convention_of_case(tmp_path):
     assert targets.to_pylist()[-2:] == ["NATO", "Stop it."]
 
 
+@pytest.mark.slow
 def test_a_submitted_job_gets_every_corpus(data, tmp_path):
     options = {"settings": {"data.weights": [1, 3]}, "dry_run": True}
     script = earsmith.train(data, tmp_path / "run", on="slurm", **options)["script"]

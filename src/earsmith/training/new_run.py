@@ -4,9 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +29,8 @@ from earsmith.runs.clips import ClipRows, clips_checksum, write_clips
 from earsmith.runs.config import write_settings
 from earsmith.runs.folder import Run
 from earsmith.runs.model import USUAL_SECONDS
-from earsmith.runs.state import facts_in, stores_recorded_in
-from earsmith.settings.data import DataSettings, Limit
+from earsmith.runs.state import facts_in
+from earsmith.settings.data import DataSettings
 from earsmith.settings.loading import merged, validated
 from earsmith.settings.names import AUTO
 from earsmith.settings.run import Settings
@@ -43,9 +41,10 @@ from earsmith.store.leaks import Leak
 from earsmith.store.of_run import corpus_record, facts_of_store
 from earsmith.store.reader import Clips, Store
 from earsmith.store.run_records import read_vocabulary
-from earsmith.text.languages import DOTLESS_I, UNKNOWN, base_of, language_code
+from earsmith.text.languages import language_code
 from earsmith.training.auto import choose_model
 from earsmith.training.budget import affordable_seconds
+from earsmith.training.data_settings import check_store_settings, select_clips, shared_settings
 from earsmith.training.defaults import Recipe, choose_recipe
 from earsmith.training.hardware import Hardware
 from earsmith.training.initial_weights import load_initial_weights
@@ -65,10 +64,6 @@ from earsmith.training.sounds import copy_sounds
 LEFT_OUT = "left-out.tsv"
 SCRATCH_HOURS, LEAST_HEAD_SECONDS = 10, 300
 _NAMED_CLIPS = 5
-# The keys of [data] that a store fixes when it is prepared.
-_STORE_SETTINGS = DataSettings.model_fields.keys() - {"limit", "exclude"}
-# These say how a raw corpus is read, and not how its text is spelt.
-_READING_SETTINGS = {"storage", "all_validated", "include", "columns"}
 
 
 def write_new_run(
@@ -77,10 +72,9 @@ def write_new_run(
     """`config.toml` is written last, so a run that has it has all the rest."""
     run, data_settings = request.run, request.settings.data
     weights, facts = data_settings.weights, facts_of_store(run, store)
-    owned = [one["owns_store"] for one in stores_recorded_in(facts)]
     check_weight_count(weights, corpus_names(store))
-    _check_store_settings(store, data_settings, has_raw=any(owned))
-    clips = _select(store, data_settings, owned)
+    check_store_settings(request, store, facts)
+    clips = select_clips(store, data_settings, facts)
     (train, leaks), dev = clips_to_train(clips.split("train"), weights), clips.split("dev")
     check_each_has_clips(train, weights)
     if not len(train):
@@ -143,16 +137,14 @@ def write_new_run(
     write_json(run.vocabulary_file, with_checksum(tokenizer.to_dict()))
     write_json(run.corpus_file, with_checksum(corpus_record(train.take(fits), weights)))
     write_clips(run, rows)
-    # Several stores may each have their own settings, so only the user's are kept for those.
-    made_with = ({} if stores_in(store)[1:] else _settings_of(store)) | {"language": language}
+    made_with = shared_settings(store) | {"language": language}
     write_settings(run, validated(Settings, merged(settings.model_dump(), {"data": made_with})))
 
 
 def choose_clips_again(run: Run, store: Store, settings: Settings) -> ClipRows:
     """As `write_new_run` chose them, unless the blocklist has changed or a budget left some out."""
     state, name, options = run.state(), settings.model.name or "", settings.model.options
-    owned = [one["owns_store"] for one in stores_recorded_in(state)]
-    clips, weights = _select(store, settings.data, owned), settings.data.weights
+    clips, weights = select_clips(store, settings.data, state), settings.data.weights
     train, leaks = clips_to_train(clips.split("train"), weights)
     dev = sampled_dev(clips.split("dev"), state["dev_seconds"], weights)
     family = family_of(name, store.task, options)
@@ -213,51 +205,6 @@ def _within_budget(
             "through the frozen layers. A longer one would use more."
         )
     return np.isin(train.rows, kept.rows)
-
-
-def _settings_of(store: Store) -> dict[str, Any]:
-    """A setting that is newer than the store has its default."""
-    made_with = DataSettings().model_dump() | store.header["settings"]
-    return {key: made_with[key] for key in _STORE_SETTINGS} | {"language": store.header["language"]}
-
-
-def _check_store_settings(store: Store, settings: DataSettings, *, has_raw: bool) -> None:
-    keys, stores = _STORE_SETTINGS & settings.model_fields_set, stores_in(store)
-    if stores[1:]:  # The language applies to them all, and the way of reading to the raw ones.
-        keys -= {"language", *(_READING_SETTINGS if has_raw else ())}
-    for one, key in product(stores, sorted(keys)):
-        value, made_with = getattr(settings, key), _settings_of(one)[key]
-        if not (_gives_same_texts(one, value) if key == "language" else value == made_with):
-            raise UserError(
-                f"{one.path} was prepared with data.{key} = {made_with!r}, not {value!r}. "
-                "Leave that setting out, or prepare the corpus again with it."
-            )
-
-
-def _gives_same_texts(store: Store, language: str | None) -> bool:
-    """Whether this language would give the store's texts, but for spellings that score alike."""
-    named, stored = base_of(language_code(language or UNKNOWN)), base_of(store.normaliser.language)
-    has_digits = store.header["findings"]["clips_with_digits"]
-    is_harmless = stored == UNKNOWN and not has_digits and named not in DOTLESS_I
-    return named in (stored, UNKNOWN) or is_harmless
-
-
-def _select(store: Store, settings: DataSettings, owned: Sequence[bool]) -> Clips:
-    """A store that the run prepared itself has had the limit and the blocklist applied."""
-    rows, first_row = [], 0
-    for one, is_owned in zip(stores_in(store), owned, strict=True):
-        rows.append(first_row + (one.all if is_owned else _selected_in(one, settings)).rows)
-        first_row += len(one.all)
-    return Clips(store, np.concatenate(rows))
-
-
-def _selected_in(store: Store, settings: DataSettings) -> Clips:
-    clips = store.all
-    if settings.exclude:
-        language = settings.language or store.normaliser.language
-        clips = clips.without(read_blocklist(Path(settings.exclude), language))
-        note(f"{settings.exclude} leaves out {len(store.all) - len(clips):,} clip(s).")
-    return clips.limited(Limit.parse(settings.limit)) if settings.limit else clips
 
 
 def _check_language_model(lm: Path, model: SpeechModel, store: Store) -> None:

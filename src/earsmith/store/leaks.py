@@ -1,8 +1,6 @@
 """The training clips of one corpus that would give away the dev or test of another."""
 
-import math
 import posixpath
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Literal, NamedTuple
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.store.combined import CombinedStore, store_numbers
+from earsmith.store.overlaps import overlaps_held_out
 from earsmith.store.reader import Clips, Store
 
 Shared = Literal["audio", "sentence", "speaker"]
@@ -80,34 +79,29 @@ def _overlaps(held_out: Clips, every_clip: Clips) -> NDArray[np.bool_]:
     def file_names(clips: Clips) -> pa.ChunkedArray:
         return pc.replace_substring_regex(clips.column("path"), "^.*/", "")
 
-    held_times = defaultdict(list)
-    for names, start, end in _stretches(held_out):
-        for name in names:
-            held_times[name].append((start, end))
     is_other = ~_is_in(every_clip.column("source"), held_out.column("source"))
     namesakes = every_clip.take(is_other & _is_in(file_names(every_clip), file_names(held_out)))
-    is_overlapping = np.zeros(len(every_clip), bool)
-    is_overlapping[namesakes.rows] = [
-        any(
-            start < last and first < end for one in names for first, last in held_times.get(one, ())
-        )
-        for names, start, end in _stretches(namesakes)
-    ]
-    return is_overlapping
+    clips = every_clip.take(np.concatenate([held_out.rows, namesakes.rows]))
+    numbers, recordings = dict[str, int](), []
+    for names in _names_of_files(clips):
+        number = next((numbers[name] for name in names if name in numbers), len(numbers))
+        numbers |= dict.fromkeys(names, number)
+        recordings.append(number)
+    starts = clips.column("start").to_numpy()  # A whole file's is NaN.
+    ends, is_held_out = starts + clips.samples / SAMPLE_RATE, np.arange(len(clips)) < len(held_out)
+    overlaps = overlaps_held_out(np.array(recordings), starts, ends, is_held_out)
+    return np.isin(every_clip.rows, clips.rows[overlaps & ~is_held_out])
 
 
-def _stretches(clips: Clips) -> Iterator[tuple[set[str], float, float]]:
-    """For each clip: the names of its file, and its start and end there in seconds."""
+def _names_of_files(clips: Clips) -> Iterator[list[str]]:
+    """For each clip: the path of its file, and the one that another corpus may give it."""
     folders = [_folder_of(source["path"]) for source in clips.store.header["sources"]]
-    columns = (clips.column(name).to_pylist() for name in ("source", "path", "start", "samples"))
-    for source, listed, start, samples in zip(*columns, strict=True):
-        own = folders[source]
-        path = posixpath.normpath(posixpath.join(own, listed))
-        names = {path}
+    columns = (clips.column(name).to_pylist() for name in ("source", "path"))
+    for source, listed in zip(*columns, strict=True):
+        path = posixpath.normpath(posixpath.join(folders[source], listed))
+        others = () if path.startswith(folders[source]) else filter(path.startswith, folders)
         # A layout may list its files without the folder that they lie in, such as `clips/`.
-        for folder in () if path.startswith(own) else filter(path.startswith, folders):
-            names.add(folder + path.removeprefix(folder).split("/", 1)[-1])
-        yield names, start or 0.0, math.inf if start is None else start + samples / SAMPLE_RATE
+        yield [path, *(one + path.removeprefix(one).split("/", 1)[-1] for one in others)]
 
 
 def _folder_of(corpus: str) -> str:

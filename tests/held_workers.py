@@ -11,11 +11,12 @@ from earsmith.lock import process_state
 _SITE = """
 import os, pathlib, sys, time
 if "earsmith.labelling.worker" in sys.orig_argv and pathlib.Path({hold!r}).exists():
-    from earsmith.labelling.teacher import Teacher
-    def stand_still(*_):
+    from earsmith.launch.local import Launcher
+    def stand_still(self, start=Launcher.__init__):
+        start(self)
         pathlib.Path({hold!r}).with_name(f"{{os.getpid()}}.pid").touch()
         time.sleep(600)
-    Teacher.load = stand_still
+    Launcher.__init__ = stand_still
 """
 
 

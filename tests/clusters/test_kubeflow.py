@@ -46,12 +46,12 @@ def profile(kubectl, volume, tmp_path, monkeypatch):
 
 @pytest.fixture
 def submit(profile, kubectl, kube_server, tmp_path):
-    """Runs `earsmith train` with these arguments, and returns its TrainJob, with no pod yet."""
+    """Runs the command with these arguments, and returns its TrainJob, with no pod yet."""
     image = make_image(tmp_path / "image")
     with ExitStack() as stack:
 
-        def run(*arguments):
-            name = json.loads(run_cli("train", *arguments, "--on", "k", "--json").stdout)["job"]
+        def run(*arguments, command="train"):
+            name = json.loads(run_cli(command, *arguments, "--on", "k", "--json").stdout)["job"]
             job = TrainJob(kubectl, name, image, tmp_path / name)
             return stack.enter_context(job.machine(kube_server))
 
@@ -201,6 +201,18 @@ def test_one_nodes_error_ends_the_others(submit, store):
     assert (second.wait(), first.wait()) == (2, 2)
     assert first.message == second.message
     assert "error: /absent does not exist" in first.log
+
+
+def test_two_pods_label_together(submit, trained, corpus, volume):
+    audio = sorted(corpus.rglob("*.wav"))[:12]
+    job = submit(trained, *audio, "-o", "out", "--nodes", 2, "--min-confidence", 0, command="label")
+    second, first = job.start(1), job.start(0)
+    assert (first.wait(), second.wait()) == (0, 0), first.log + second.log
+    assert len(list(volume.glob("out/.labelling/worker-*.journal"))) == 2
+    assert (volume / "out/train.jsonl").read_text()
+    job.report(0)
+    job.set_condition("Complete")
+    assert (outcome("out"), earsmith.status("out")["fraction"]) == (("finished", 0), 1)
 
 
 def test_a_profiles_queue_and_tolerations_reach_the_server(profile, submit, kubectl):

@@ -9,7 +9,7 @@ import json
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -48,12 +48,16 @@ class Assignment:
         """None unless this job's first node wrote it, under the lock that it holds now."""
         with suppress(OSError, ValueError, TypeError):
             found = cls(**json.loads((folder.records / _FOLDER / _FILE).read_bytes()))
-            if found.job == job and not found.fence(folder).is_lost():
+            if found.job == job and found.is_in_force(folder):
                 return found
         return None
 
     def fence(self, folder: LabelFolder) -> Fence:
         return Fence(folder.path / LOCK_FILE, self.token)
+
+    def is_in_force(self, folder: LabelFolder) -> bool:
+        with closing(self.fence(folder)) as fence:
+            return not fence.is_lost()
 
     def scratch(self, folder: LabelFolder) -> Path:
         return folder.records / _FOLDER / self.token
@@ -67,17 +71,23 @@ class Assignment:
 
 
 def wait_for_node(
-    node: Node, index: int, place: Path, is_over: Callable[[], object], poll: Callable[[], None]
+    node: Node,
+    index: int,
+    place: Path,
+    *,
+    until: Callable[[], bool],
+    has_started: Callable[[], bool],
+    poll: Callable[[], None],
 ) -> None:
-    """Wait until `is_over`, for as long as node `index` holds the lock of `place`, or may yet."""
-    seen_at, was_seen = time.monotonic(), False
-    while not is_over():
+    """Wait for as long as node `index` holds the lock of `place`, or may yet take it."""
+    seen_at = time.monotonic()
+    while not until():
         poll()
-        if live_holder(place):
-            seen_at, was_seen = time.monotonic(), True
         # Kubernetes replaces a pod. Elsewhere, only the next job brings a node back.
-        patience = PATIENCE_SECONDS if was_seen else NODES_SECONDS
-        if time.monotonic() - seen_at > (patience if node.job else JOIN_TIMEOUT_SECONDS):
-            cause = "stopped" if was_seen else f"did not start, or does not see {place}"
+        patience = PATIENCE_SECONDS if has_started() else NODES_SECONDS
+        if live_holder(place):
+            seen_at = time.monotonic()
+        elif time.monotonic() - seen_at > (patience if node.job else JOIN_TIMEOUT_SECONDS):
+            cause = "stopped" if has_started() else f"did not start, or does not see {place}"
             raise JobError(f"Node {index} of {node.count} {cause}. Its errors may be above.")
         time.sleep(POLL_SECONDS)

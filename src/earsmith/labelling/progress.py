@@ -42,7 +42,7 @@ class LabelProgress(Status):
         super().__init__()
         self._folder, self._worker_logs, self._total_seconds = folder, worker_logs, total_seconds
         self._offsets, self._notes, self._work = Counter[Path](), set[str](), WorkDone()
-        self._first_seconds, self._first_at, self._saved_at = 0.0, 0.0, 0.0
+        self._begun_at, self._saved_at = time.monotonic(), 0.0
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):
@@ -52,8 +52,8 @@ class LabelProgress(Status):
 
     def add(self, work: WorkDone) -> None:
         self._work = WorkDone._make(map(sum, zip(self._work, work, strict=True)))
-        if work.seconds and not self._first_at:  # The pace is measured without the start-up.
-            self._first_seconds, self._first_at = work.seconds, time.monotonic()
+        if work.dev_clips and not self._work.seconds:  # The pace is measured after the dev clips.
+            self._begun_at = time.monotonic()
         if work.seconds or work.dev_clips:
             remove(self._folder.chain.tries_file)
 
@@ -90,14 +90,15 @@ class LabelProgress(Status):
         if work.dev_clips and not work.seconds:
             return f"Dev: {work.dev_clips:,} clips"
         line = f"Labelling: {duration(done)} of about {duration(max(self._total_seconds, done))}"
-        if (timed := work.seconds - self._first_seconds) > 0 and done < self._total_seconds:
-            pace = timed / (time.monotonic() - self._first_at)
+        if work.seconds and done < self._total_seconds:
+            pace = work.seconds / (time.monotonic() - self._begun_at)
             line += f", {duration((self._total_seconds - done) / pace)} left"
         return line
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        save_fraction(self._folder, self._fraction())
+        if self._seconds_done():  # Until then, the last job's figure is the better one.
+            save_fraction(self._folder, self._fraction())
 
 
 def save_fraction(folder: LabelFolder, fraction: float) -> None:

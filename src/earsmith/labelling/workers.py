@@ -113,8 +113,11 @@ class _Job:
                 else:
                     self._work_here(assignment, progress)
                 for index in range(1, node.count):
+                    place = assignment.node_folder(folder, index)
                     is_done = assignment.done_file(folder, index).exists
-                    wait_for_node(node, index, assignment.node_folder(folder, index), is_done, poll)
+                    wait_for_node(
+                        node, index, place, until=is_done, has_started=place.exists, poll=poll
+                    )
             result = finish(request)
             summary = f"{result['kept']['clips']:,} clip(s) are in {result['manifest']}"
             save_fraction(folder, 1)
@@ -127,14 +130,19 @@ class _Job:
         """The part of any other node. It begins again if the first node's pod is replaced."""
         folder, node, chain = self.folder, self.node, self.chain
         assert chain
-        served = None
+        served: Assignment | None = None
+
+        def has_served() -> bool:
+            return served is not None
 
         def has_news() -> bool:
             current = Assignment.current(folder, node.job)
             return bool(chain.ending() or current not in (None, served))
 
         while True:
-            wait_for_node(node, 0, folder.path, has_news, self._poll)
+            wait_for_node(
+                node, 0, folder.path, until=has_news, has_started=has_served, poll=self._poll
+            )
             if (ending := chain.ending()) and ending["state"] == "finished":
                 return LabelResult(state="finished", output=self.request.output)
             self._poll()
@@ -224,6 +232,8 @@ class _Job:
                 if any(statuses) or None not in statuses:
                     break
                 poll()
+                if not assignment.is_in_force(self.folder):
+                    raise LockLostError(self.folder.path)
                 time.sleep(POLL_SECONDS)
             exits = workers.exits("--procs")
         for status, ended in zip(statuses, exits, strict=True):

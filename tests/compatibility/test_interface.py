@@ -90,7 +90,7 @@ def remarks_in(help_text):
     for entry in re.split(r"\n  (?=\S)|\n\n", help_text):
         if found := re.search(r"\[(required|default: [^]]*)\]$", " ".join(entry.split())):
             flags = re.findall(r"--[\w-]+", entry.partition("  ")[0])
-            remarks |= dict.fromkeys(flags or [entry.split()[0].upper()], found[1])
+            remarks |= dict.fromkeys(flags or [entry.split()[0].upper().rstrip(".")], found[1])
     return remarks
 
 
@@ -105,7 +105,7 @@ def test_every_command_keeps_its_arguments_and_defaults_and_requires_no_more(
         released, current = release.call(command, name, "--help"), command(name, "--help")
         arguments = arguments_in(released.stdout)
         for old, new in zip(arguments, arguments_in(current.stdout)[: len(arguments)], strict=True):
-            assert new in (old, f"[{old}]"), name
+            assert new in (old, f"[{old}]", f"{old}..."), name
         old, new = remarks_in(released.stdout), remarks_in(current.stdout)
         assert required(new) <= required(old), name
         defaults = {flag: old[flag] for flag in old.keys() - required(old)}

@@ -105,7 +105,7 @@ def test_a_released_run_without_its_state_continues_only_on_its_own_data(
     with pytest.raises(earsmith.UserError, match="is not that store"):
         earsmith.train(tmp_path / "other", paused.path)
     earsmith.train(store, paused.path)
-    unknown = ("clips", "dev_seconds", "family", "parameters", "hardware")
+    unknown = ("clips", "dev_seconds", "family", "parameters", "hardware", "inherited_model_labels")
     assert outcome(paused.path, *unknown) == outcome(runs / "finished", *unknown)
 
 

@@ -10,9 +10,10 @@ from earsmith.training.pace import PaceMeter
 STEPS_AN_EPOCH, FROZEN_SECONDS = 10, 9
 
 
-def paces(length, step_seconds, fractions):
+def paces(length, step_seconds, fractions, filling_epochs=1):
     """After each step of a run that spends all but one second of a step on frozen layers."""
-    progress, cache = SimpleNamespace(epochs_done=0), SimpleNamespace(seconds_saved=0)
+    progress = SimpleNamespace(epochs_done=0)
+    cache = SimpleNamespace(seconds_saved=0, filling_epochs=filling_epochs)
     meter = PaceMeter(SimpleNamespace(settings=Settings(length=length), progress=progress), cache)
     for step, fraction in enumerate(fractions, 1):
         progress.epochs_done = step / STEPS_AN_EPOCH
@@ -24,9 +25,13 @@ def paces(length, step_seconds, fractions):
 
 @pytest.mark.parametrize("steps", [6, 10, 40])
 @pytest.mark.parametrize("frozen_seconds", [0, FROZEN_SECONDS])
-def test_the_time_left_is_what_the_remaining_steps_take(steps, frozen_seconds):
-    seconds = [1 + frozen_seconds * (step < STEPS_AN_EPOCH) for step in range(steps)]
-    first, *later = paces({"max_steps": steps}, seconds, [(n + 1) / steps for n in range(steps)])
+@pytest.mark.parametrize("filling_epochs", [1, 3])
+def test_the_time_left_is_what_the_remaining_steps_take(steps, frozen_seconds, filling_epochs):
+    seconds = [
+        1 + frozen_seconds * (step < filling_epochs * STEPS_AN_EPOCH) for step in range(steps)
+    ]
+    fractions = [(n + 1) / steps for n in range(steps)]
+    first, *later = paces({"max_steps": steps}, seconds, fractions, filling_epochs)
     assert first is None
     assert later[0].audio_seconds_a_second == 30 / (1 + frozen_seconds)
     remaining = [sum(seconds[done:]) for done in range(2, steps + 1)]

@@ -11,7 +11,7 @@ from earsmith.aligning.cutting import Cutter
 from earsmith.aligning.hypothesis_letters import HypothesisLetters
 from earsmith.aligning.letters import Letters
 from earsmith.aligning.loudness import Loudness, LoudnessMeter
-from earsmith.aligning.placed_words import SPEECH_LETTERS, WordFit, runs_of
+from earsmith.aligning.placed_words import SPEECH_LETTERS, WordFit, runs_of, significant
 from earsmith.aligning.records import Alignment, Passage, UnplacedSpeech, UnplacedText
 from earsmith.aligning.reference_words import ReferenceWords
 from earsmith.aligning.search import search
@@ -82,7 +82,7 @@ class RecordingAligner:
             steps, odds = search(heard.symbols, text.symbols, letters, _guesser(heard, text))
             fit = WordFit.of(steps, heard, text, odds)
             cutter = Cutter(heard, text, fit, loudness, self._max_seconds)
-            for run in runs_of(steps, heard, text):
+            for run in significant(runs_of(steps, heard, text), heard, text, fit):
                 reasons[run[0].first_word : run[-1].end_word] = _NO_PAUSE
                 for piece in cutter.pieces(cutter.trimmed(run)):
                     clip, words = cutter.clip(piece), slice(piece[0].first_word, piece[-1].end_word)

@@ -4,6 +4,7 @@ Each block of the hypothesis is looked for where the block before it ended. Only
 is the whole text searched, by the rare runs of letters that the two share.
 """
 
+from bisect import insort
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -18,8 +19,9 @@ BLOCK_SYMBOLS = 256
 _WINDOW_SYMBOLS = 4 * BLOCK_SYMBOLS
 _GRAM_LENGTHS, _MOST_OCCURRENCES, _CANDIDATES = (3, 4, 6, 9), 32, 3
 _SURE_STEPS = 16
-# A weaker match than this share of the usual one may be chance.
-_WEAK_SHARE = 0.25
+# Shares of a good block's score: above the first, no other place is tried for a block, and below
+# the second, its match may be chance.
+_SETTLED_SHARE, _WEAK_SHARE = 0.7, 0.25
 
 
 class Anchor(NamedTuple):
@@ -27,8 +29,8 @@ class Anchor(NamedTuple):
     """The surest point of a block's match, as a position among the symbols."""
     reference: int
     score: float
-    first_reference: int
-    end_reference: int
+    middle_reference: int
+    """The match's ends are less sure: its last sentence may recur further on."""
     matched_symbols: int
 
 
@@ -94,22 +96,28 @@ def find_anchors(
         return best
 
     def is_settled(anchor: Anchor | None) -> bool:
-        return bool(anchor and anchor.matched_symbols > BLOCK_SYMBOLS // 2)
+        """In a text whose sentences recur, most of a block matches in the wrong place too."""
+        if not (anchor and anchor.matched_symbols > BLOCK_SYMBOLS // 2 and scores):
+            return False
+        return anchor.score > _SETTLED_SHARE * scores[len(scores) * 3 // 4]
 
     starts = range(0, len(hypothesis.ids), BLOCK_SYMBOLS)
     anchors: list[Anchor | None] = []
+    scores: list[float] = []
     reached = 0
     for start in starts:
-        best = best_of(start, [reached - BLOCK_SYMBOLS // 4])
+        best = best_of(start, [reached])
         if not is_settled(best):
             block, guess = hypothesis.ids[start : start + BLOCK_SYMBOLS], expected(start)
             places = [guess, *index.places_of(block, guess)]
             best = best_of(start, (place - BLOCK_SYMBOLS for place in places), best)
         anchors.append(best)
-        reached = best.end_reference if best else reached
+        if best:
+            reached = best.middle_reference
+            insort(scores, best.score)
     for at in reversed(range(len(starts) - 1)):
         if (later := anchors[at + 1]) and not is_settled(anchors[at]):
-            window_start = later.first_reference + BLOCK_SYMBOLS // 4 - _WINDOW_SYMBOLS
+            window_start = later.middle_reference - _WINDOW_SYMBOLS
             anchors[at] = best_of(starts[at], [window_start], anchors[at])
     return _best_chain([anchor for anchor in anchors if anchor])
 
@@ -129,8 +137,7 @@ def _match(
         hypothesis=start + int(steps.hypothesis[surest]),
         reference=window_start + int(steps.reference[surest]),
         score=score,
-        first_reference=window_start + int(steps.reference[0]),
-        end_reference=window_start + int(steps.reference[-1]),
+        middle_reference=window_start + int(np.median(steps.reference)),
         matched_symbols=len(np.unique(steps.hypothesis)),
     )
 

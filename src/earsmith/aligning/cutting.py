@@ -35,18 +35,25 @@ class Cutter:
 
     def trimmed(self, run: Sequence[HeardWord]) -> Sequence[HeardWord]:
         """From its first pause to its last. What runs on into other speech cannot be cut out."""
-        starts = (at for at, w in enumerate(run) if self._is_edge(w.first_letter, w.first_word))
-        ends = (
-            at + 1
-            for at in reversed(range(len(run)))
-            if self._is_edge(run[at].end_letter, run[at].end_word)
-        )
+        starts = (at for at, word in enumerate(run) if self._may_start(word))
+        ends = (at + 1 for at in reversed(range(len(run))) if self._may_end(run[at]))
         return run[next(starts, len(run)) : next(ends, 0)]
 
-    def _is_edge(self, letter: int, word: int) -> bool:
-        is_sentence_end = not word or self.text.break_after[word - 1] == LONG_BREAK
-        least = SHORT_PAUSE_SECONDS / 2 if is_sentence_end else SHORT_PAUSE_SECONDS
-        return bool(self.heard.pause_before[letter] >= least)
+    def _may_start(self, word: HeardWord) -> bool:
+        start, _ = self._span(word)
+        return self._is_edge(word.first_letter, word.first_word, start - MOST_ROOM_SECONDS)
+
+    def _may_end(self, word: HeardWord) -> bool:
+        return self._is_edge(word.end_letter, word.end_word, self._span(word)[1])
+
+    def _is_edge(self, next_letter: int, next_word: int, room_start: float) -> bool:
+        pause = self.heard.pause_before[next_letter]
+        if not next_word or self.text.break_after[next_word - 1] == LONG_BREAK:
+            return bool(pause >= SHORT_PAUSE_SECONDS / 2)
+        # Within a sentence, a sound that goes on may be its next word, which the model missed.
+        return bool(pause >= SHORT_PAUSE_SECONDS) and self.loudness.has_quiet(
+            room_start, room_start + MOST_ROOM_SECONDS
+        )
 
     def pieces(self, run: Sequence[HeardWord]) -> Iterator[Sequence[HeardWord]]:
         """A word that alone exceeds `max_seconds` is a piece too."""

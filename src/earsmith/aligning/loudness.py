@@ -10,8 +10,9 @@ from earsmith.families.recogniser import Audio
 
 FRAME_SAMPLES = 320
 FRAMES_PER_SECOND = SAMPLE_RATE // FRAME_SAMPLES
-# A frame is quiet if it is this far below the speech around it, or most of the way to the noise.
-_QUIET_DECIBELS, _QUIET_SHARE_OF_RANGE = 20.0, 0.6
+# A frame is quiet if it is this far from the speech around it to the noise, within these limits.
+_QUIET_SHARE_OF_RANGE, _QUIET_DECIBELS = 0.6, (4.0, 20.0)
+_LEAST_QUIET_FRAMES = 3
 _SURROUNDING_FRAMES = 10 * FRAMES_PER_SECOND
 # Between two tokens, all that exceeds this is a pause, however loud: it may be music.
 _LONGEST_SOUND_SECONDS = 0.6
@@ -49,7 +50,7 @@ class Loudness:
             first = max(start - _SURROUNDING_FRAMES // 4, 0)
             around = decibels[first : first + _SURROUNDING_FRAMES].astype(np.float32)
             noise, speech = np.percentile(around, (5, 90))
-            level = speech - min(_QUIET_DECIBELS, _QUIET_SHARE_OF_RANGE * (speech - noise))
+            level = speech - np.clip(_QUIET_SHARE_OF_RANGE * (speech - noise), *_QUIET_DECIBELS)
             own = decibels[start : start + _SURROUNDING_FRAMES // 2]
             is_quiet[start + 1 : start + 1 + len(own)] = own <= level
         self._quiet_frames_before = np.cumsum(is_quiet, dtype=np.int32)
@@ -64,6 +65,12 @@ class Loudness:
         )
         quiet = np.maximum(last - first, 0) / FRAMES_PER_SECOND
         return np.asarray(np.maximum(quiet, ends - starts - _LONGEST_SOUND_SECONDS))
+
+    def has_quiet(self, start: float, end: float) -> bool:
+        first, last = self._quiet_frames_before.take(
+            [round(start * FRAMES_PER_SECOND), round(end * FRAMES_PER_SECOND)], mode="clip"
+        )
+        return bool(last - first >= _LEAST_QUIET_FRAMES)
 
     def quietest(self, start: float, end: float) -> float:
         """The time between these at which to cut."""

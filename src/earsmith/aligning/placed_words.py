@@ -1,7 +1,7 @@
 """From a path of letters to runs of words that no unplaced speech or text interrupts."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,14 @@ from earsmith.aligning.hypothesis_letters import (
     SHORT_PAUSE_SECONDS,
     HypothesisLetters,
 )
+from earsmith.aligning.letters import SPACE
 from earsmith.aligning.reference_words import ReferenceWords
 from earsmith.decoding.gapped_alignment import DELETION, INSERTION, PAIR, LogOdds, Steps
 
 # This many letters that belong to no word are speech. Fewer may be a cough, or a word's own end.
 SPEECH_LETTERS = 3
+# The sound of two words reaches about this far beyond their letters, and a letter takes this long.
+_WORD_ENDS_SECONDS, _QUICK_LETTER_SECONDS = 0.1, 0.04
 
 
 @dataclass(slots=True)
@@ -47,10 +50,11 @@ class WordFit:
         words, is_in_word = _words_at(steps, text)
         said, written = steps.symbols(*ids)
         is_right = (steps.moves == PAIR) & (said == written % len(odds.pair))
+        inserted = np.bincount(words[is_in_word & (steps.moves == INSERTION)], minlength=len(text))
         return cls(
             np.bincount(words, steps.scores(*ids, odds), len(text)).astype(np.float64),
             np.bincount(words[is_in_word & is_right], minlength=len(text)),
-            np.bincount(words[is_in_word], minlength=len(text)),
+            text.end_symbol - text.first_symbol + inserted,
         )
 
     def confidence(self, first: int, end: int) -> float:
@@ -85,7 +89,10 @@ def runs_of(steps: Steps, heard: HypothesisLetters, text: ReferenceWords) -> lis
         at = int(words[first])
         word = HeardWord(at, at + 1, *_main_letters(letters[first:end], heard, text, at), at)
         last = runs[-1][-1] if runs else None
-        if last and stretches[last.word] == stretches[at] and _join(last, word, heard, text):
+        is_continued = last and (
+            stretches[last.word] == stretches[at] or _has_room_for_words(last, word, heard, text)
+        )
+        if last and is_continued and _join(last, word, heard, text):
             runs[-1].append(word)
         else:
             runs.append([word])
@@ -104,6 +111,20 @@ def _main_letters(
     parts = np.split(letters, np.searchsorted(letters, first + 1 + pauses))
     main = max(parts, key=len)
     return int(main[0]), int(main[-1]) + 1
+
+
+def _has_room_for_words(
+    left: HeardWord, right: HeardWord, heard: HypothesisLetters, text: ReferenceWords
+) -> bool:
+    """Whether the words between the two, a part of a sentence, fit a sound that got no letters."""
+    if right.word == left.word + 1 or right.first_letter - left.end_letter >= SPEECH_LETTERS:
+        return False
+    if SPACE not in text.break_after[[left.word, right.word - 1]]:
+        return False
+    pause = heard.pause_before[left.end_letter : right.first_letter + 1].sum()
+    sound = heard.start[right.first_letter] - heard.end[left.end_letter - 1] - pause
+    letters = text.end_symbol[right.word - 1] - text.first_symbol[left.word + 1]
+    return bool(sound >= _WORD_ENDS_SECONDS + _QUICK_LETTER_SECONDS * letters)
 
 
 def _join(
@@ -138,3 +159,20 @@ def _take_stray_letters(runs: list[list[HeardWord]], heard: HypothesisLetters) -
             next((n for n in near if heard.pause_before[n] >= SHORT_PAUSE_SECONDS), near[0])
             for near in (before, after)
         )
+
+
+def significant(
+    runs: list[list[HeardWord]], heard: HypothesisLetters, text: ReferenceWords, fit: WordFit
+) -> list[list[HeardWord]]:
+    """Without the runs that chance may have matched, among as many places as they had to choose."""
+    while runs:
+        starts = np.array([(run[0].first_letter, run[0].first_word) for run in runs])
+        ends = np.array([(run[-1].end_letter, run[-1].end_word) for run in runs])
+        skipped = np.vstack([starts, (len(heard), len(text))]) - np.vstack([(0, 0), ends])
+        places = np.log1p(skipped).sum(1)
+        summed = np.append(0, fit.log_odds.cumsum())
+        is_kept = summed[ends[:, 1]] - summed[starts[:, 1]] > np.minimum(places[:-1], places[1:])
+        if is_kept.all():
+            break
+        runs = list(compress(runs, is_kept))
+    return runs

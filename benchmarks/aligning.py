@@ -52,7 +52,7 @@ def accuracy(arguments, folder, store, spoken, others):
     texts = {"txt": " ".join(s.text for s in written), "srt": late_subtitles(written)}
     for suffix, text in texts.items():
         (source := folder / f"talk.{suffix}").write_text(text)
-        output = folder / f"aligned-{suffix}"
+        output = folder / "aligned"  # The second call finds the model's pass there.
         done = measure([*EARSMITH, "align", arguments.model, source, "-o", output, *language])
         source.unlink()
         rows = map(json.loads, (output / "train.jsonl").read_text().splitlines())
@@ -149,7 +149,8 @@ def replay(folder):
 
     started = time.perf_counter()
     passages = [Passage(line, "") for line in job["lines"]]
-    clips = RecordingAligner(model, None).align(blocks(), passages).clips
+    aligner = RecordingAligner(model, None)
+    clips = aligner.align(aligner.run_model(blocks()), passages).clips
     seconds = time.perf_counter() - started - reading_seconds
     print(json.dumps({"seconds": seconds, "clips": [clip[:3] for clip in clips]}))
 

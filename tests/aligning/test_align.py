@@ -167,3 +167,21 @@ def test_the_command_keeps_the_good_recordings_and_reports_the_rest(trained, sou
     words = ["align", str(trained), str(source), "-o", str(out), "--json"]
     summary = json.loads(CliRunner().invoke(_build_app("align"), words).stdout)
     assert (summary["clips"], summary["failed"]) == (len(clips_in(out)), [])
+
+
+def test_an_edited_text_needs_no_second_pass_of_the_model(trained, source, tmp_path):
+    def aligned(ending):
+        with next(source.rglob("*.txt")).open("a") as file:
+            file.write(ending)
+        earsmith.align(trained, source, tmp_path / "out")
+        (saved,) = (tmp_path / "out").glob(".*/*.npz")
+        return saved, saved.stat().st_ino, clips_in(tmp_path / "out")
+
+    saved, inode, clips = aligned("")
+    assert aligned("\nNobody read this.\n") == (saved, inode, clips)
+    assert "data:audio" in (tmp_path / "out/review/listen.html").read_text()
+    damaged = bytearray(whole := saved.read_bytes())
+    damaged[len(damaged) // 3] ^= 1
+    saved.write_bytes(damaged)
+    assert aligned("Nor this.\n")[2] == clips
+    assert saved.stat().st_ino != inode and saved.stat().st_size == len(whole)

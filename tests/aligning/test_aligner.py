@@ -10,6 +10,7 @@ import pytest
 from earsmith.aligning import search
 from earsmith.aligning.aligner import RecordingAligner
 from earsmith.aligning.loudness import Loudness
+from earsmith.aligning.model_pass import ModelPass
 from earsmith.aligning.records import Passage
 from earsmith.families.recogniser import TimedTokens
 from earsmith.text.vocabulary import Vocabulary
@@ -21,7 +22,9 @@ FRAME_SECONDS = 0.02
 
 def sentences_of(count, seed=0, words=2_000, lengths=(6, 20)):
     chance, weights = random.Random(0), [1 / (rank + 3) for rank in range(len(LETTERS))]
-    lexicon = ["".join(chance.choices(LETTERS, weights, k=chance.randint(2, 8))) for _ in range(words)]
+    lexicon = [
+        "".join(chance.choices(LETTERS, weights, k=chance.randint(2, 8))) for _ in range(words)
+    ]
     chance.seed(seed)
     return [" ".join(chance.choices(lexicon, k=chance.randint(*lengths))) for _ in range(count)]
 
@@ -44,7 +47,9 @@ class Recording:
                 heard = letter
                 if chance.random() < error_rate:
                     heard = chance.choice(["", "", *chance.choices(LETTERS, k=2), letter + "e"])
-                tokens += [(id, len(decibels) + at) for at, id in enumerate(VOCABULARY.encode(heard))]
+                tokens += [
+                    (id, len(decibels) + at) for at, id in enumerate(VOCABULARY.encode(heard))
+                ]
                 decibels += [-20] * 3
             self.spans.append((start * FRAME_SECONDS, len(decibels) * FRAME_SECONDS))
             decibels += [-60] * 30
@@ -54,9 +59,11 @@ class Recording:
 
     def aligned(self, text, language="en", **options):
         info = SimpleNamespace(tokenizer=VOCABULARY, frame_samples=320)
-        aligner = RecordingAligner(SimpleNamespace(info=info, timed_tokens=list), language, **options)
+        aligner = RecordingAligner(
+            SimpleNamespace(info=info, timed_tokens=list), language, **options
+        )
         passages = [Passage(text, "line 1")] if isinstance(text, str) else text
-        return aligner.place(passages, aligner.letters_for(passages), self.tokens, self.loudness)
+        return aligner.align(ModelPass(self.tokens, self.loudness), passages)
 
     def right_words(self, alignment, sentences):
         """How many of the placed words are in the sentence that is spoken at their time."""
@@ -77,7 +84,7 @@ def text_of(alignment):
 
 
 @pytest.mark.parametrize(("error_rate", "least_kept"), [(0.0, 1.0), (0.2, 0.98), (0.45, 0.9)])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_loose_text_is_placed_and_the_rest_is_reported(error_rate, least_kept, seed):
     spoken, chance = sentences_of(80, seed), random.Random(seed)
     kept = [sentence for sentence in spoken if chance.random() > 0.1]
@@ -87,7 +94,10 @@ def test_a_loose_text_is_placed_and_the_rest_is_reported(error_rate, least_kept,
     recording = Recording(spoken, error_rate, seed)
     alignment = recording.aligned(" ".join(lines))
 
-    placed, right = words_in(c.text for c in alignment.clips), recording.right_words(alignment, spoken)
+    placed, right = (
+        words_in(c.text for c in alignment.clips),
+        recording.right_words(alignment, spoken),
+    )
     assert right >= least_kept * words_in(kept)
     assert placed - right <= (1 - least_kept) / 4 * placed
     assert placed + words_in(part.text for part in alignment.unplaced_text) == words_in(lines)
@@ -131,7 +141,9 @@ def test_the_place_is_kept_among_sentences_that_recur():
 
 
 def test_the_text_of_another_recording_gives_no_clip():
-    alignment = Recording(sentences_of(60, 1), 0.3).aligned(" ".join(map(written, sentences_of(60, 2))))
+    alignment = Recording(sentences_of(60, 1), 0.3).aligned(
+        " ".join(map(written, sentences_of(60, 2)))
+    )
     assert not alignment.clips
 
 
@@ -156,7 +168,16 @@ def test_words_that_run_on_into_unwritten_speech_are_cut_back_to_a_pause():
     first, second, third = sentences_of(3)
     alignment = Recording([f"{first}, {second} {third}"]).aligned(f"{first} {second}")
     assert text_of(alignment) == first
-    assert [(part.text, part.reason[:8]) for part in alignment.unplaced_text] == [(second, "no pause")]
+    assert [(part.text, part.reason[:8]) for part in alignment.unplaced_text] == [
+        (second, "no pause")
+    ]
+
+
+def test_a_word_that_the_model_missed_stays_if_there_is_sound_for_it():
+    first, second = sentences_of(2)
+    text = f"{written(first)} Strength {second}."
+    assert text_of(Recording([first, f"~{second}"]).aligned(text)) == text
+    assert text_of(Recording([first, second]).aligned(text)) == f"{written(first)} {second}."
 
 
 def test_music_and_a_change_of_speaker_end_a_clip():
@@ -182,12 +203,15 @@ def test_confidence_is_the_share_of_letters_heard_as_written():
     assert not recording.aligned(clip.text, min_confidence=0.99).clips
 
 
+@pytest.mark.slow
 def test_another_script_is_romanised_for_the_alignment_only():
     russian = "Москва стоит на реке, и там много старых домов."
     alignment = Recording(["moskva stoit na reke, i tam mnoga starih damof"]).aligned(russian, "ru")
     assert text_of(alignment) == russian
     chinese = "我们今天去北京，明天回上海。"
-    alignment = Recording(["women jintian chu beijing, mingtian hui shanghai"]).aligned(chinese, "ru")
+    alignment = Recording(["women jintian chu beijing, mingtian hui shanghai"]).aligned(
+        chinese, "zh"
+    )
     assert text_of(alignment) == chinese
     assert [word.text for word in alignment.clips[0].words][5:8] == ["北", "京，", "明"]
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from earsmith.aligning.aligner import RecordingAligner
 from earsmith.aligning.listening import LeastCertainClips, listening_page
+from earsmith.aligning.model_pass import ModelPass
 from earsmith.aligning.output_folder import LEFT_OUT, PAGE, OutputFolder, word_time_files
 from earsmith.aligning.pairs import Pair, Pairing, find_pairs
 from earsmith.aligning.readers import FORMAT_NAMES, TIER_SUFFIXES, read_passages
@@ -173,8 +174,7 @@ class _CorpusBuilder:
         options: AlignOptions,
     ) -> None:
         self._folder, self._pairing, self._aligner = folder, pairing, aligner
-        self._options = options
-        self._made_with = [_METHOD_VERSION, model_identity, asdict(options) | {"tiers": None}]
+        self._options, self._model_identity = options, model_identity
         self._least_certain = LeastCertainClips()
         self._pairs_by_key: dict[str, Pair] = {}
         self.recordings: list[AlignedRecording] = []
@@ -183,15 +183,17 @@ class _CorpusBuilder:
         passages = _passages_of(pair, self._options, quiet=True)
         if not pair.recording.is_file():
             raise AudioError("it is not a file")
-        inputs = json.dumps([self._made_with, file_checksum(pair.recording), passages])
-        key = f"{bytes_checksum(inputs.encode()):016x}"
+        pass_key = _key_of(_METHOD_VERSION, self._model_identity, file_checksum(pair.recording))
+        key = _key_of(pass_key, asdict(self._options) | {"tiers": None}, passages)
         if original := self._pairs_by_key.get(key):
             self._pairing.unused[pair.recording] = f"it is a copy of {original.recording}"
             note(f"{pair.recording} is not used: it is a copy of {original.recording}.")
             return
         if earlier := self._folder.load(key):
             self._least_certain.offer(pair.recording, pair.name, earlier.clips)
-        alignment = earlier or self._align(pair, passages, key, title)
+        alignment = earlier or self._align(pair, passages, pass_key, title)
+        if not earlier:
+            self._folder.save(key, alignment)
 
         textgrid, ctm = word_time_files(pair.name)
         self._folder.write_lines(textgrid, textgrid_lines(alignment), keeps_edits=True)
@@ -205,13 +207,16 @@ class _CorpusBuilder:
             f"{words:,} words{', already aligned' * bool(earlier)}."
         )
 
-    def _align(self, pair: Pair, passages: list[Passage], key: str, title: str) -> Alignment:
+    def _align(self, pair: Pair, passages: list[Passage], pass_key: str, title: str) -> Alignment:
+        path = self._folder.state / f"{pass_key}.npz"
         # The page's clips are cut from this copy, since decoding again takes longer than aligning.
         with tempfile.TemporaryFile(dir=self._folder.state) as spool:
-            with Status() as status:
-                blocks = _spooled_blocks(pair.recording, spool, status, title)
-                alignment = self._aligner.align(blocks, passages)
-            self._folder.save(key, alignment)
+            if not (model_pass := ModelPass.load(path)):
+                with Status() as status:
+                    blocks = _spooled_blocks(pair.recording, spool, status, title)
+                    model_pass = self._aligner.run_model(blocks)
+                model_pass.save(path)
+            alignment = self._aligner.align(model_pass, passages)
             self._least_certain.offer(pair.recording, pair.name, alignment.clips)
             self._least_certain.take_audio(pair.recording, _replayed_blocks(spool))
         return alignment
@@ -282,6 +287,10 @@ class _CorpusBuilder:
                 f"{manifest} no longer has {len(dropped):,} recording(s) of an earlier call, such "
                 f"as {dropped[0]}. To keep them, name them too: they are not aligned again."
             )
+
+
+def _key_of(*inputs: object) -> str:
+    return f"{bytes_checksum(json.dumps(inputs).encode()):016x}"
 
 
 def _spooled_blocks(path: Path, spool: IO[bytes], status: Status, title: str) -> Iterator[Audio]:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from earsmith.aligning.cutting import Cutter
 from earsmith.aligning.hypothesis_letters import HypothesisLetters
 from earsmith.aligning.letters import Letters
-from earsmith.aligning.loudness import Loudness, LoudnessMeter
+from earsmith.aligning.loudness import LoudnessMeter
+from earsmith.aligning.model_pass import ModelPass
 from earsmith.aligning.placed_words import SPEECH_LETTERS, WordFit, runs_of, significant
 from earsmith.aligning.records import Alignment, Passage, UnplacedSpeech, UnplacedText
 from earsmith.aligning.reference_words import ReferenceWords
@@ -55,24 +56,17 @@ class RecordingAligner:
         self._normaliser = Normaliser(language or info.normaliser.language)
         self._max_seconds, self._min_confidence = max_seconds, min_confidence or 0.0
 
-    def align(self, blocks: Iterable[Audio], passages: Sequence[Passage]) -> Alignment:
-        # This comes first, so that a missing package is named before the model has run.
-        letters = self.letters_for(passages)
-        return self.place(passages, letters, *self.listen(blocks))
-
-    def letters_for(self, passages: Sequence[Passage]) -> Letters:
-        text = self._normaliser.lowered(" ".join(passage.text for passage in passages))
-        return Letters(self._tokens, self._normaliser.respelled(text), self._normaliser.language)
-
-    def listen(self, blocks: Iterable[Audio]) -> tuple[TimedTokens, Loudness]:
-        """The model's pass. Of the audio and its scores, only a few bytes per token are kept."""
+    def run_model(self, blocks: Iterable[Audio]) -> ModelPass:
         meter, nothing = LoudnessMeter(blocks), TimedTokens(*np.zeros((3, 0), np.intp))
         parts = zip(nothing, *self._timer.timed_tokens(meter), strict=True)
-        return TimedTokens(*map(np.concatenate, parts)), meter.result()
+        return ModelPass(TimedTokens(*map(np.concatenate, parts)), meter.result())
 
-    def place(
-        self, passages: Sequence[Passage], letters: Letters, tokens: TimedTokens, loudness: Loudness
-    ) -> Alignment:
+    def align(self, model_pass: ModelPass, passages: Sequence[Passage]) -> Alignment:
+        tokens, loudness = model_pass
+        whole = self._normaliser.lowered(" ".join(passage.text for passage in passages))
+        letters = Letters(
+            self._tokens, self._normaliser.respelled(whole), self._normaliser.language
+        )
         text = ReferenceWords.of(passages, letters, self._normaliser)
         frame_seconds = self._info.frame_samples / SAMPLE_RATE
         heard = HypothesisLetters.of(tokens, self._tokens, frame_seconds, letters, loudness)

@@ -44,7 +44,7 @@ class LoudnessMeter:
 
 class Loudness:
     def __init__(self, decibels: NDArray[np.float16], seconds: float) -> None:
-        self.seconds, self._decibels = seconds, decibels
+        self.seconds, self.decibels = seconds, decibels
         is_quiet = np.zeros(len(decibels) + 1, bool)
         for start in range(0, len(decibels), _SURROUNDING_FRAMES // 2):
             first = max(start - _SURROUNDING_FRAMES // 4, 0)
@@ -75,9 +75,9 @@ class Loudness:
     def quietest(self, start: float, end: float) -> float:
         """The time between these at which to cut."""
         first, last = int(np.ceil(start * FRAMES_PER_SECOND)), int(end * FRAMES_PER_SECOND)
-        if last <= first or not len(self._decibels):
+        if last <= first or not len(self.decibels):
             return (start + end) / 2
         reach = len(_SMOOTHING) // 2
-        around = self._decibels.take(range(first - reach, last + reach), mode="clip")
+        around = self.decibels.take(range(first - reach, last + reach), mode="clip")
         quietest = first + int(np.convolve(around, _SMOOTHING, "valid").argmin())
         return (quietest + 0.5) / FRAMES_PER_SECOND

@@ -11,6 +11,8 @@ from earsmith.launch.scheduler import PACKAGE_FOLDER, Submission
 
 CODE_PREFIX = "EARSMITH_CODE_"
 _PART_CHARACTERS = 100_000  # Linux limits one environment variable to 128 kB.
+# A pod runs `train` or `label`, and the import layers keep both from using these.
+_UNUSED_PACKAGES = ("aligning", "benchmark", "comparing", "synthesis")
 
 
 def command(submission: Submission) -> list[str]:
@@ -39,7 +41,7 @@ def environment(submission: Submission) -> dict[str, str]:
 
 
 def _packed_package() -> str:
-    """Every file of the package, as text. A whole TrainJob must fit in etcd's 1.5 MiB.
+    """The package's files, as text. A whole TrainJob must fit in etcd's 1.5 MiB.
 
     The archive is compressed as one stream, which takes 40% less room than file by file.
     """
@@ -48,6 +50,6 @@ def _packed_package() -> str:
         for path in sorted(PACKAGE_FOLDER.rglob("*")):
             name = path.relative_to(PACKAGE_FOLDER.parent)
             is_stray = any(part == "__pycache__" or part.startswith(".") for part in name.parts)
-            if path.is_file() and not is_stray:
+            if path.is_file() and not is_stray and name.parts[1] not in _UNUSED_PACKAGES:
                 archive.writestr(zipfile.ZipInfo(str(name)), path.read_bytes())
     return base64.b64encode(lzma.compress(packed.getvalue())).decode()

@@ -14,8 +14,10 @@ from support import index_of, rows_of
 import earsmith
 from earsmith.errors import UserError
 from earsmith.store import examine
+from earsmith.store.combined import CombinedStore
 from earsmith.store.datasets import open_split
-from earsmith.store.reader import Store
+from earsmith.store.leaks import find_leaks
+from earsmith.store.reader import Clips, Store
 from earsmith.text.normalise import Normaliser
 
 MARK = {"labelled_by_model": "teacher"}
@@ -201,6 +203,7 @@ def test_one_corpus_never_trains_on_what_another_holds_out(tmp_path):
     a, b = segments(tmp_path / "a.wav", 6), segments(tmp_path / "b.wav", 6)
     a[5]["speaker"] = a[0]["speaker"] = b[0]["speaker"] = "ann"
     a[1]["text"] = b[4]["text"]
+    a[4]["speaker"] = "bo"
     b[1] |= {"audio_filepath": a[4]["audio_filepath"], "offset": 1.75}
     corpora = [
         corpus_of(tmp_path / name, train=rows[:4], dev=rows[4:5], test=rows[5:])
@@ -210,6 +213,26 @@ def test_one_corpus_never_trains_on_what_another_holds_out(tmp_path):
     # A corpus's own splits are its own affair, so `a` still trains on its test's speaker.
     assert texts_in(store, "train") == {"a 0", "a 2", "a 3", "b 2", "b 3"}
     assert [detail.split()[1] for detail in details(store)] == ["audio", "sentence", "speaker"]
+
+
+def test_corpora_of_one_reader_share_as_much_when_merged_as_when_mixed(tmp_path):
+    def commands(name, *words):
+        rows = segments(tmp_path / f"{name}.wav", len(words), speaker="ann")
+        rows = [row | {"text": word} for row, word in zip(rows, words, strict=True)]
+        return corpus_of(tmp_path / name, train=rows[:-3], dev=rows[-3:-2], test=rows[-2:])
+
+    corpora = [
+        commands("a", "go", "stop", "go", "stop", "left"),
+        commands("b", "go", "stop", "left", "go", "go", "stop"),
+    ]
+    earsmith.prepare(corpora, merged := tmp_path / "merged")
+    assert texts_in(merged, "train", source=1) == {"go", "stop"}
+    assert details(merged) == ["its sentence is in dev or test"]
+    for corpus in corpora:
+        earsmith.prepare(corpus, corpus.with_suffix(".store"))
+    mixed = CombinedStore(tmp_path, [Store(c.with_suffix(".store")) for c in corpora], "ab")
+    (leak,) = find_leaks(mixed)
+    assert Clips(mixed, leak.rows).column("text").to_pylist() == ["left"]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,6 @@ from earsmith.runs.folder import Run
 from earsmith.settings.recipe import TextSettings
 from earsmith.store.by_corpus import seconds_by_corpus, short_names
 from earsmith.store.combined import CombinedStore
-from earsmith.store.leaks import find_leaks
 from earsmith.store.of_run import store_of_run
 from earsmith.store.reader import Clips, Store
 from earsmith.training.callbacks.tracker_clients import curves_of
@@ -260,7 +259,9 @@ def test_a_model_labelled_corpus_needs_no_dev_and_cannot_bring_in_the_test(tmp_p
         rows = f"client_id\tpath\tsentence\n{speaker}\t{split}.wav\tthe {split}\n"
         (voices / f"{split}.tsv").write_text(rows)
     cut = {"offset": 0.5, "duration": 1.0, "labelled_by_model": "whisper"}
-    rows = [("heard", "", cut | {"audio_filepath": f"../voices/clips/{s}.wav"}) for s in speakers]
+    (tmp_path / "link").symlink_to(voices / "clips")
+    paths = ["../voices/clips/train.wav", "../voices/clips/dev.wav", "../link/test.wav"]
+    rows = [("heard", "", cut | {"audio_filepath": path}) for path in paths]
     labelled = write_corpus(tmp_path / "labelled", train=rows)
     result = earsmith.train([voices, labelled], tmp_path / "run", max_steps=1, settings=SMALL)
     assert result["dev_by_corpus"].keys() == {"voices"}
@@ -277,20 +278,6 @@ def test_a_corpus_is_never_emptied_unless_it_is_only_scored(data, tmp_path):
     result = earsmith.train(both, tmp_path / "run", epochs=1, settings=settings)
     assert sum(line["clips"] for line in steps_of(tmp_path / "run")) == 24
     assert result["dev_by_corpus"]["same-store"]["clips"] == 1
-
-
-def test_commands_by_one_reader_are_shared_but_what_is_truly_held_out_is_not(tmp_path):
-    def store_of(name, train, test):
-        splits = {"train": train, "dev": ["go"], "test": test}
-        rows = {split: [(text, "ann") for text in texts] for split, texts in splits.items()}
-        return prepared(write_corpus(tmp_path / name, **rows))
-
-    both = combined(
-        store_of("first", ["go", "stop"], ["stop", "left"]),
-        store_of("second", ["go", "stop", "left"], ["stop"]),
-    )
-    (leak,) = find_leaks(both)
-    assert Clips(both, leak.rows).column("text").to_pylist() == ["left"]
 
 
 def test_a_part_of_dev_covers_each_corpus(mixed):

@@ -1,7 +1,10 @@
 """The training clips of one corpus that would give away the dev or test of another."""
 
+import os
 import posixpath
 from collections.abc import Iterator
+from functools import cache
+from itertools import product
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
@@ -12,13 +15,10 @@ from numpy.typing import NDArray
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.store.combined import CombinedStore, store_numbers
-from earsmith.store.overlaps import overlaps_held_out
+from earsmith.store.overlaps import has_held_out_value, is_in, overlaps_held_out
 from earsmith.store.reader import Clips, Store
 
 Shared = Literal["audio", "sentence", "speaker"]
-# A corpus does not keep its sentences or its speakers apart, as one of commands or of one reader
-# cannot, if more than this share of its held-out clips have one that its own train has too.
-CLOSED_SHARE = 0.5
 
 
 class Leak(NamedTuple):
@@ -36,13 +36,9 @@ def find_leaks(store: Store) -> list[Leak]:
     numbers, is_train = store_numbers(store.all), np.isin(store.all.rows, store.split("train").rows)
     is_kept, leaks = is_train.copy(), []
     for other in range(len(store.stores)):
-        own_train, held_out = (
-            store.all.take((numbers == other) & rows) for rows in (is_train, ~is_train)
-        )
-        if not len(held_out):
-            continue
-        for shared, is_shared in _shared_with(held_out, own_train, store.all):
-            rows = np.flatnonzero(is_shared & is_kept & (numbers != other))
+        own = numbers == other
+        for shared, is_shared in _shared_with(store, own & ~is_train, own & is_train):
+            rows = np.flatnonzero(is_shared & is_kept & ~own)
             is_kept[rows] = False
             for corpus in np.unique(numbers[rows]).tolist():
                 leaks.append(Leak(rows[numbers[rows] == corpus], corpus, other, shared))
@@ -50,27 +46,16 @@ def find_leaks(store: Store) -> list[Leak]:
 
 
 def _shared_with(
-    held_out: Clips, own_train: Clips, every_clip: Clips
+    store: Store, is_held_out: NDArray[np.bool_], own_train: NDArray[np.bool_]
 ) -> Iterator[tuple[Shared, NDArray[np.bool_]]]:
     """For each thing that can be shared, a mask of the store's rows that share it."""
-    store = every_clip.store
-    has_same_sound = _is_in(store.column("digest"), held_out.column("digest"))
-    yield "audio", has_same_sound | _overlaps(held_out, every_clip)
+    if not len(held_out := store.all.take(is_held_out)):
+        return
+    has_same_sound = is_in(store.column("digest"), held_out.column("digest"))
+    yield "audio", has_same_sound | _overlaps(held_out, store.all)
     if store.task == "transcription":  # A label is no sentence.
-        yield "sentence", _is_in(store.column("text"), _kept_apart(held_out, own_train, "text"))
-    yield "speaker", _is_in(store.column("speaker"), _kept_apart(held_out, own_train, "speaker"))
-
-
-def _kept_apart(held_out: Clips, own_train: Clips, column: str) -> pa.ChunkedArray:
-    values = held_out.column(column)
-    values = values.filter(pc.not_equal(values, ""))
-    trained = own_train.column(column)
-    is_trained = _is_in(values, trained.filter(_is_in(trained, values)))
-    return values.filter(~is_trained) if is_trained.sum() > CLOSED_SHARE * len(values) else values
-
-
-def _is_in(column: pa.ChunkedArray, values: pa.ChunkedArray) -> NDArray[np.bool_]:
-    return np.array(pc.is_in(column, values.unique()), bool)
+        yield "sentence", has_held_out_value(store.column("text"), is_held_out, own_train)
+    yield "speaker", has_held_out_value(store.column("speaker"), is_held_out, own_train)
 
 
 def _overlaps(held_out: Clips, every_clip: Clips) -> NDArray[np.bool_]:
@@ -79,8 +64,11 @@ def _overlaps(held_out: Clips, every_clip: Clips) -> NDArray[np.bool_]:
     def file_names(clips: Clips) -> pa.ChunkedArray:
         return pc.replace_substring_regex(clips.column("path"), "^.*/", "")
 
-    is_other = ~_is_in(every_clip.column("source"), held_out.column("source"))
-    namesakes = every_clip.take(is_other & _is_in(file_names(every_clip), file_names(held_out)))
+    is_other = ~is_in(every_clip.column("source"), held_out.column("source"))
+    namesakes = every_clip.take(is_other & is_in(file_names(every_clip), file_names(held_out)))
+    if not len(namesakes):
+        return np.zeros(len(every_clip), bool)
+    held_out = held_out.take(is_in(file_names(held_out), file_names(namesakes)))
     clips = every_clip.take(np.concatenate([held_out.rows, namesakes.rows]))
     numbers, recordings = dict[str, int](), []
     for names in _names_of_files(clips):
@@ -94,14 +82,19 @@ def _overlaps(held_out: Clips, every_clip: Clips) -> NDArray[np.bool_]:
 
 
 def _names_of_files(clips: Clips) -> Iterator[list[str]]:
-    """For each clip: the path of its file, and the one that another corpus may give it."""
+    """For each clip: the path of its file, and those that another corpus may give it."""
+    without_links = cache(os.path.realpath)
     folders = [_folder_of(source["path"]) for source in clips.store.header["sources"]]
     columns = (clips.column(name).to_pylist() for name in ("source", "path"))
     for source, listed in zip(*columns, strict=True):
-        path = posixpath.normpath(posixpath.join(folders[source], listed))
-        others = () if path.startswith(folders[source]) else filter(path.startswith, folders)
+        named = posixpath.normpath(posixpath.join(folders[source], listed))
+        names = [named, without_links(named)]
         # A layout may list its files without the folder that they lie in, such as `clips/`.
-        yield [path, *(one + path.removeprefix(one).split("/", 1)[-1] for one in others)]
+        yield names + [
+            folder + path.removeprefix(folder).split("/", 1)[-1]
+            for path, folder in product(names, folders)
+            if path.startswith(folder) and not path.startswith(folders[source])
+        ]
 
 
 def _folder_of(corpus: str) -> str:

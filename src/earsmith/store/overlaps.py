@@ -1,11 +1,13 @@
-"""Finding the clips that share a stretch of a recording with dev or test.
+"""Finding the clips that share a speaker, a sentence or a stretch of audio with dev or test.
 
-Two cuts of one recording seldom begin at the same sample, so their digests do not show it.
+These rules serve both the corpora that `prepare` merges and those that `train` mixes.
 """
 
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from earsmith.checksums import bytes_checksum
@@ -16,6 +18,27 @@ from earsmith.store.listing import Listing
 _TOLERANCE_MS = 10
 _TIMELINE_MS = 2**36  # This is two years, which no recording lasts.
 _COMPARED_BYTES = 65_536
+# A corpus does not keep its sentences or its speakers apart, as one of commands or of one reader
+# cannot, if more than this share of its held-out clips have one that its own train has too.
+_CLOSED_SHARE = 0.5
+
+
+def has_held_out_value(
+    column: pa.ChunkedArray, held_out: NDArray[np.bool_], own_train: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """A mask of the rows with a speaker or a sentence that one corpus keeps for its dev or test.
+
+    `held_out` and `own_train` are that corpus's rows. An empty value is never shared.
+    """
+    values = column.filter(held_out & np.array(pc.not_equal(column, ""), bool))
+    is_shared = is_in(column, values)
+    is_trained = is_in(values, column.filter(is_shared & own_train))
+    is_closed = is_trained.sum() > _CLOSED_SHARE * len(values)
+    return is_in(column, values.filter(~is_trained)) if is_closed else is_shared
+
+
+def is_in(column: pa.ChunkedArray, values: pa.ChunkedArray) -> NDArray[np.bool_]:
+    return np.array(pc.is_in(column, values.unique()), bool)
 
 
 def overlaps_held_out(
@@ -26,6 +49,7 @@ def overlaps_held_out(
 ) -> NDArray[np.bool_]:
     """A mask of the clips that overlap a held-out clip of the same recording.
 
+    Two cuts of one recording seldom begin at the same sample, so their digests do not show it.
     `recordings` numbers them from 0. Times are in seconds, and NaN for a recording's own ends.
     """
 

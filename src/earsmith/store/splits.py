@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from earsmith.corpora.utterance import SPLITS
@@ -20,7 +19,7 @@ from earsmith.store.hold_out import (
     stable_keys,
 )
 from earsmith.store.listing import CHUNK_ROWS, Listing, iter_column
-from earsmith.store.overlaps import shares_recorded_audio
+from earsmith.store.overlaps import has_held_out_value, shares_recorded_audio
 
 _LEAK = "in-held-out-split"
 
@@ -89,28 +88,31 @@ def _without_leaks(listing: Listing, *, has_extras: bool) -> Listing:
     """
     train, held_out = listing.in_splits("train"), listing.in_splits("dev", "test")
     if has_extras:
-        listing = _without_shared_values(listing, train, held_out)
+        listing = _without_shared_values(listing, train, held_out, np.zeros_like(train))
     corpus_of = corpus_of_sources(listing.sources, listing.normaliser.version)[
         listing.array("source")
     ]
-    is_model_labelled = listing.is_model_labelled
+    is_model_labelled, is_usable = listing.is_model_labelled, listing.usable
     for corpus in np.unique(corpus_of[held_out]):
-        own = corpus_of == corpus
-        if (others := train & (~own | is_model_labelled)).any():
-            listing = _without_shared_values(listing, others, own & held_out)
+        own = (corpus_of == corpus) & ~is_model_labelled
+        if (others := train & ~own).any():
+            own &= is_usable
+            listing = _without_shared_values(listing, others, own & held_out, own & train)
             overlaps = shares_recorded_audio(listing, others & listing.usable, own & held_out)
             listing = listing.with_rejections(overlaps, _LEAK, "its audio overlaps dev or test")
     return listing
 
 
 def _without_shared_values(
-    listing: Listing, candidates: NDArray[np.bool_], held_out: NDArray[np.bool_]
+    listing: Listing,
+    candidates: NDArray[np.bool_],
+    held_out: NDArray[np.bool_],
+    own_train: NDArray[np.bool_],
 ) -> Listing:
     for what, values in (
         ("speaker", listing.table["speaker"]),
         ("sentence", listing.transcripts()),
     ):
-        found = pc.is_in(values, values.filter(held_out).unique())
-        shared = candidates & np.array(pc.and_(found, pc.not_equal(values, "")), bool)
+        shared = candidates & has_held_out_value(values, held_out, own_train)
         listing = listing.with_rejections(shared, _LEAK, f"its {what} is in dev or test")
     return listing

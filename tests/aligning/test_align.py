@@ -46,7 +46,7 @@ def clips_in(folder):
 def test_the_corpus_has_the_users_text_and_speakers_and_prepare_takes_it(
     trained, source, talk, tmp_path, capsys
 ):
-    summary = earsmith.align(trained, source, out := tmp_path / "out")
+    summary = earsmith.align(trained, source, out := tmp_path / "out", language="en")
     clips = clips_in(out)
     assert summary["clips"] == len(clips)
     assert {clip["speaker"] for clip in clips} == {"Ann", "Bo"}
@@ -62,9 +62,18 @@ def test_the_corpus_has_the_users_text_and_speakers_and_prepare_takes_it(
     assert words == " ".join(clip["text"] for clip in clips).split()
 
     capsys.readouterr()
-    earsmith.prepare(out, tmp_path / "store", language="en")
+    assert earsmith.prepare(out, tmp_path / "store")["language"] == "en"
     assert len(index_of(tmp_path / "store")) == len(clips)
     assert not re.search("is not (read|used)", capsys.readouterr().err)
+
+
+def test_a_speaker_who_is_named_only_once_is_not_taken_for_another_voice(trained, talk, tmp_path):
+    cues = [(a, b, "ANN: " * (n == 3) + text) for n, (a, b, text) in enumerate(talk[1])]
+    write_files(tmp_path, {"talk.flac": talk[0], "talk.srt": srt(cues)})
+    earsmith.align(trained, tmp_path, tmp_path / "out")
+    clips = clips_in(tmp_path / "out")
+    assert any(clip["text"] in talk[1][3][2] for clip in clips)
+    assert not any("speaker" in clip for clip in clips)
 
 
 def test_the_page_holds_its_sound_and_shows_markup_as_text(trained, talk, tmp_path):

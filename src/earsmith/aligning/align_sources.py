@@ -266,6 +266,9 @@ class _CorpusBuilder:
 
     def _manifest_rows(self) -> Iterator[ClipRow]:
         for pair, alignment in self._alignments():
+            # Subtitles may name a speaker only now and then. Those few clips would be held out
+            # as a new voice, while the same voice is trained on without its name.
+            names_most = 2 * sum(bool(c.speaker) for c in alignment.clips) >= len(alignment.clips)
             for clip in alignment.clips:
                 row = ClipRow(
                     audio_filepath=str(pair.recording),
@@ -274,8 +277,10 @@ class _CorpusBuilder:
                     text=clip.text,
                     confidence=round(clip.confidence, 4),
                 )
-                if clip.speaker:
+                if clip.speaker and names_most:
                     row["speaker"] = clip.speaker
+                if self._options.language:
+                    row["language"] = self._options.language
                 yield row
 
     def _warn_of_dropped_recordings(self) -> None:

@@ -111,6 +111,7 @@ def test_an_unreadable_file_loses_no_other(trained, audio, tmp_path):
     result = earsmith.label(trained, audio, tmp_path / "out", min_confidence=0)
     assert result["kept"]["clips"] == 4
     assert [one["path"] for one in result["unreadable"]] == [str(audio / "broken.wav")]
+    assert "1 recording(s) cannot be read" in earsmith.status(tmp_path / "out")["reason"]
     with pytest.raises(earsmith.UserError, match=r"broken\.wav cannot be labelled"):
         earsmith.label(trained, audio / "broken.wav", tmp_path / "out", min_confidence=0)
     assert len(manifest_of(tmp_path / "out")) == 4
@@ -177,7 +178,9 @@ def test_whisper_shares_a_window_among_clips_and_gives_each_its_own_words(tmp_pa
 
 
 @pytest.mark.slow
-def test_the_command_prints_what_it_dropped(trained, audio, tmp_path):
-    lines = run_cli("label", trained, audio, "-o", tmp_path / "out", "--min-confidence", 1).stdout
-    assert "  low-confidence: 4 clip(s)" in lines
-    assert "train.jsonl: 0 clip(s)" in lines
+def test_the_command_prints_what_it_dropped_and_could_not_read(trained, audio, tmp_path):
+    write_files(audio, {"broken.wav": b"RIFF, and no more"})
+    done = run_cli("label", trained, audio, "-o", tmp_path / "out", "--min-confidence", 1, status=2)
+    assert "  low-confidence: 4 clip(s)" in done.stdout
+    assert "train.jsonl: 0 clip(s)" in done.stdout
+    assert "1 of the 5 recordings are not labelled" in done.stderr

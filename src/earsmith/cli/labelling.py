@@ -11,7 +11,7 @@ from earsmith.cli import options
 from earsmith.cli.jobs import show_submitted
 from earsmith.cli.streams import until_reader_leaves
 from earsmith.console import duration, note
-from earsmith.errors import EXIT_PAUSED
+from earsmith.errors import EXIT_PAUSED, UserError
 from earsmith.launch.stops import stop_requests
 from earsmith.launch.topology import node_of_job
 
@@ -89,6 +89,10 @@ def label(
             _show(result, as_json)
     if result["state"] == "paused":
         raise Exit(EXIT_PAUSED)
+    # A submitted job has recorded that it finished, and must not look failed to its scheduler.
+    if (unreadable := len(result.get("unreadable", ()))) and not node:
+        total = unreadable + result["recordings"]
+        raise UserError(f"{unreadable:,} of the {total:,} recordings are not labelled. See above.")
 
 
 def _show(result: "LabelResult", as_json: bool) -> None:

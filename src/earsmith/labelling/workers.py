@@ -120,6 +120,8 @@ class _Job:
                     )
             result = finish(request)
             summary = f"{result['kept']['clips']:,} clip(s) are in {result['manifest']}"
+            if unreadable := len(result["unreadable"]):
+                summary += f", and {unreadable:,} recording(s) cannot be read"
             save_fraction(folder, 1)
             folder.record("finished", summary)
             if self.chain:

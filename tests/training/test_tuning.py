@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import string
@@ -76,7 +77,7 @@ def test_a_tuned_model_learns_and_its_export_writes_the_same_in_transformers(
     stock = transformers.pipeline("automatic-speech-recognition", str(export))(clip)["text"]
     assert " ".join(stock.split()) == loaded.transcribe(clip)["text"]
     assert earsmith.load(export).info.tokenizer.tokens == loaded.info.tokenizer.tokens
-    assert "Before fine-tuning" in (export / "README.md").read_text()
+    assert re.search("Before fine-tuning.*%, CER", (export / "README.md").read_text())
 
 
 @pytest.mark.parametrize(

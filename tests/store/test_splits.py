@@ -161,6 +161,7 @@ def test_a_model_labelled_row_that_shares_anything_with_test_is_rejected(tmp_pat
     corpora += [corpus_of(tmp_path / "labelled", train=marked)] * is_apart
     earsmith.prepare(corpora, store := tmp_path / "s")
     assert texts_in(store, "train") == {"a 0", "another recording", "only touches"}
+    assert earsmith.lm(store if is_apart else corpora, tmp_path / "lm.arpa")["sentences"] == 3
     assert [detail.split()[1] for detail in details(store)] == [
         *["audio"] * 3,
         *("sentence", "speaker"),

@@ -267,6 +267,7 @@ def test_a_model_labelled_corpus_needs_no_dev_and_cannot_bring_in_the_test(tmp_p
     assert result["dev_by_corpus"].keys() == {"voices"}
     record = json.loads((tmp_path / "run/corpus.json").read_text())
     assert (record["corpora"][1]["leaked_clips"], record["model_labelled"][0]["clips"]) == (2, 1)
+    assert earsmith.lm(tmp_path / "run", tmp_path / "lm.arpa")["sentences"] == 2
 
 
 def test_a_corpus_is_never_emptied_unless_it_is_only_scored(data, tmp_path):

@@ -18,6 +18,7 @@ from earsmith.remote.places import Place
 from earsmith.runs.folder import Run
 from earsmith.settings.data import DataSettings
 from earsmith.store.building import open_listing, store_from_listing
+from earsmith.store.leaks import find_leaks
 from earsmith.store.list_clips import with_texts
 from earsmith.store.listing import Listing, string_column
 from earsmith.store.of_run import needed_store
@@ -136,15 +137,21 @@ def _with_empty_references(listing: Listing) -> Listing:
 
 
 def transcripts_of(data: Place, language: str | None) -> tuple[Normaliser, dict[str, list[str]]]:
-    """The raw transcripts of a store or a corpus, by split. No audio is read."""
+    """The raw transcripts of a store or a corpus, by split. No audio is decoded.
+
+    Leaks are left out, since a model's transcript of a test clip is seldom its exact sentence.
+    """
     if store := stored_data(data):
         task, normaliser = store.task, store.normaliser
-        texts = {split: store.split(split).column("raw_text").to_pylist() for split in SPLITS}
+        leaked = [row for leak in find_leaks(store) for row in leak.rows.tolist()]
+        clips = store.all.take(~np.isin(store.all.rows, leaked))
+        texts = {split: clips.split(split).column("raw_text").to_pylist() for split in SPLITS}
     else:
         with open_listing(
             [data], DataSettings(language=language), Path(tempfile.gettempdir())
         ) as listing:
             listing, _ = with_splits(listing)
+            listing = listing.filter(listing.usable | ~listing.is_model_labelled)
             task, normaliser = listing.task, listing.normaliser
             texts = {
                 s: list(listing.filter(listing.in_splits(s)).values("raw_text")) for s in SPLITS

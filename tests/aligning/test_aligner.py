@@ -164,6 +164,12 @@ def test_a_number_that_nobody_read_is_left_out():
     assert [part.text for part in alignment.unplaced_text] == ["17"]
 
 
+def test_a_rule_between_scenes_is_in_no_clip():
+    spoken = sentences_of(2, lengths=(5, 5))
+    text = "\n* * *\n".join(map(written, spoken))
+    assert text_of(Recording(spoken).aligned(text)) == " ".join(map(written, spoken))
+
+
 def test_words_that_run_on_into_unwritten_speech_are_cut_back_to_a_pause():
     first, second, third = sentences_of(3)
     alignment = Recording([f"{first}, {second} {third}"]).aligned(f"{first} {second}")

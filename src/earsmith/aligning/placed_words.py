@@ -17,6 +17,7 @@ from earsmith.decoding.gapped_alignment import DELETION, INSERTION, PAIR, LogOdd
 
 # This many letters that belong to no word are speech. Fewer may be a cough, or a word's own end.
 SPEECH_LETTERS = 3
+_SURE_TIMES_CHANCE = 2.5
 # The sound of two words reaches about this far beyond their letters, and a letter takes this long.
 _WORD_ENDS_SECONDS, _QUICK_LETTER_SECONDS = 0.1, 0.04
 
@@ -171,7 +172,11 @@ def significant(
         skipped = np.vstack([starts, (len(heard), len(text))]) - np.vstack([(0, 0), ends])
         places = np.log1p(skipped).sum(1)
         summed = np.append(0, fit.log_odds.cumsum())
-        is_kept = summed[ends[:, 1]] - summed[starts[:, 1]] > np.minimum(places[:-1], places[1:])
+        odds = summed[ends[:, 1]] - summed[starts[:, 1]]
+        # Another recording's text shares some phrases with this one, but no run that is sure.
+        if odds.max() < _SURE_TIMES_CHANCE * np.log(len(heard) * len(text)):
+            return []
+        is_kept = odds > np.minimum(places[:-1], places[1:])
         if is_kept.all():
             break
         runs = list(compress(runs, is_kept))

@@ -74,11 +74,12 @@ class ReferenceWords:
         return len(self.passage)
 
     def text(self, first: int, end: int) -> str:
-        """These words as the user wrote them, on one line."""
+        """These words as the user wrote them, on one line, and without a rule such as `* * *`."""
         texts = [p.text for p in self.passages[self.passage[first] : self.passage[end - 1] + 1]]
         texts[-1] = texts[-1][: self.end_character[end - 1]]
         texts[0] = texts[0][self.first_character[first] :]
-        return " ".join(" ".join(texts).split())
+        lines = filter(_has_word, "\n".join(texts).split("\n"))
+        return " ".join(" ".join(lines).split())
 
     def passage_of(self, word: int) -> Passage:
         return self.passages[int(self.passage[word])]
@@ -93,7 +94,7 @@ def _word_spans(text: str) -> Iterator[tuple[int, int]]:
     opened: int | None = None
     for found in WORD.finditer(text):
         start, end = found.span()
-        if any(c.isalnum() or _is_spoken_sign(c) for c in found[0]):
+        if _has_word(found[0]):
             if last:
                 yield last
             last, opened = (start if opened is None else opened, end), None
@@ -103,6 +104,10 @@ def _word_spans(text: str) -> Iterator[tuple[int, int]]:
             opened = start
     if last:
         yield last[0], last[1] if opened is None else len(text.rstrip())
+
+
+def _has_word(text: str) -> bool:
+    return any(character.isalnum() or _is_spoken_sign(character) for character in text)
 
 
 def _opens(character: str) -> bool:

@@ -18,6 +18,7 @@ from support import (
 )
 
 import earsmith
+from earsmith.checksums import checked_record, with_checksum
 from earsmith.families.classifier.accuracy import Accuracy
 from earsmith.release.report import worst_first
 from earsmith.runs.folder import Run
@@ -114,3 +115,15 @@ def test_neither_the_shortest_nor_the_longest_clip_is_the_worst_for_its_length()
 def test_a_classifiers_worst_clips_show_each_confusion_before_any_is_repeated():
     metric = Accuracy(["up", "no", "no", "go"], ["off", "go", "go", "go"], "en")
     assert worst_first(metric) == [1, 0, 2]
+
+
+def test_a_job_that_has_just_replaced_its_model_still_shows_its_worst_clips(own_run):
+    saved = checked_record(json.loads((path := own_run / "dev-heard.json").read_text()))
+    saved["entries"]["clips"][0]["heard"] = "misheard"
+    path.write_text(json.dumps(with_checksum(saved | {"steps": [7], "model": "the one before"})))
+    earsmith.report(own_run)
+    assert "misheard" not in (own_run / "report.html").read_text()
+    Run(own_run).record("running", "training")
+    earsmith.report(own_run)
+    page = (own_run / "report.html").read_text()
+    assert "misheard" in page and "by the weights of step 7," in page

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.console import duration, warn
+from earsmith.errors import UserError
 from earsmith.families.family import Family, recorded_family
 from earsmith.inference.recorded_scores import recorded_scores
 from earsmith.inference.results import SplitScore
@@ -21,7 +22,7 @@ from earsmith.runs.metrics import MetricsLine, read_metrics
 from earsmith.runs.metrics_faults import check_metrics
 from earsmith.runs.model import ModelHeader
 from earsmith.runs.model_files import header_of_run
-from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip, ResultCache
+from earsmith.runs.result_cache import DEV_HYPOTHESES, DevClip, ResultCache, read_cache_file
 from earsmith.scoring.metric import rates_in
 from earsmith.scoring.rates import written_without_spaces
 from earsmith.settings.loading import Tables
@@ -93,8 +94,20 @@ def dev_hypotheses(run: Run, header: ModelHeader | None = None) -> tuple[list[in
     """The steps of a model, by default the present one, and its hypothesis for each dev clip."""
     if not (header := header or header_of_run(run)):
         return [], []
-    clips = ResultCache[list[DevClip]](run.path / DEV_HYPOTHESES, header).read().get("clips", [])
-    return header.steps, [clip for clip in clips if clip.keys() >= DevClip.__required_keys__]
+    entries = ResultCache[list[DevClip]](run.path / DEV_HYPOTHESES, header).read()
+    return header.steps, _dev_clips(entries)
+
+
+def latest_dev_hypotheses(run: Run) -> tuple[list[int], list[DevClip]]:
+    """As `dev_hypotheses`, for a running job, which writes them a moment after their model."""
+    with suppress(UserError):
+        saved = read_cache_file(run.path / DEV_HYPOTHESES)
+        return saved["steps"], _dev_clips(saved["entries"])
+    return dev_hypotheses(run)  # It warns of the damage.
+
+
+def _dev_clips(entries: dict[str, list[DevClip]]) -> list[DevClip]:
+    return [clip for clip in entries.get("clips", []) if clip.keys() >= DevClip.__required_keys__]
 
 
 def scores_of(run: Run, header: ModelHeader | None = None) -> list[SplitScore]:

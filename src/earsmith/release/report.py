@@ -23,6 +23,7 @@ from earsmith.release.history import (
     corpus_of,
     dev_hypotheses,
     family_of_run,
+    latest_dev_hypotheses,
     scores_of,
     settings_of,
     sounds_of,
@@ -67,7 +68,8 @@ def write_report(run: Run, output: Path | None = None) -> Path:
 def _page(run: Run) -> str:
     history, state = History.read(run, skip_damaged=True), run.state()
     corpus, settings = corpus_of(run), settings_of(run)
-    dev_steps, clips = dev_hypotheses(run)
+    is_running = state["state"] == "running"
+    dev_steps, clips = latest_dev_hypotheses(run) if is_running else dev_hypotheses(run)
     family = family_of_run(run)
     metric = family.metric(
         [clip["said"] for clip in clips],
@@ -76,7 +78,7 @@ def _page(run: Run) -> str:
     )
     matrix = metric.confusion_matrix() if clips else None
     sums = {name: float(np.nansum(column)) for name, column in history.steps.items()}
-    is_dead = state["state"] == "running" and not live_holder(run.path)
+    is_dead = is_running and not live_holder(run.path)
     return render(
         "report.html",
         title=run.path.resolve().name,

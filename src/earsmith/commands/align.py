@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from earsmith.aligning.align_sources import AlignOptions, align_sources
+from earsmith.aligning.align_sources import align_sources
+from earsmith.aligning.options import AlignOptions
 from earsmith.aligning.summary import AlignSummary
 from earsmith.inference.loading import ModelSource
 from earsmith.remote.places import local_path

@@ -24,6 +24,7 @@ import earsmith
 from earsmith.aligning.aligner import RecordingAligner
 from earsmith.aligning.records import Passage
 from earsmith.audio.decode import SAMPLE_RATE, stream_audio
+from earsmith.checksums import bytes_checksum, file_checksum
 from earsmith.families.ctc.recogniser import CtcRecogniser
 from earsmith.store.reader import Store
 
@@ -80,8 +81,10 @@ def late_subtitles(sentences):
 
 def speed(arguments, folder, store, spoken, others):
     model, rows = earsmith.load(arguments.model), []
-    scores = model.long_scores(stream_audio(folder / "talk.flac"))
-    np.save(folder / "scores.npy", scores)
+    key = f"{arguments.model} {file_checksum(folder / 'talk.flac')}"
+    if not (saved := WORK / f"scores-{bytes_checksum(key.encode()):x}.npy").exists():
+        np.save(saved, model.long_scores(stream_audio(folder / "talk.flac")))
+    np.save(folder / "scores.npy", scores := np.load(saved))
     (folder / "info.pickle").write_bytes(pickle.dumps(model.info))
     frame_seconds = model.info.frame_samples / SAMPLE_RATE
     period, tokenizer = len(scores) * frame_seconds, model.info.tokenizer

@@ -140,6 +140,15 @@ def test_the_place_is_kept_among_sentences_that_recur():
     assert recording.right_words(alignment, spoken) > 0.97 * words_in(spoken)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_passage_that_is_read_again_is_placed_each_time(seed):
+    spoken, chance = sentences_of(150, lengths=(15, 30)) * 3, random.Random(seed)
+    kept = [sentence for sentence in spoken if chance.random() > 0.1]
+    recording = Recording(spoken, 0.05)
+    alignment = recording.aligned(" ".join(map(written, kept)))
+    assert recording.right_words(alignment, spoken) > 0.99 * words_in(kept)
+
+
 def test_the_text_of_another_recording_gives_no_clip():
     alignment = Recording(sentences_of(60, 1), 0.3).aligned(
         " ".join(map(written, sentences_of(60, 2)))

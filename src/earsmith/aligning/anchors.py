@@ -1,7 +1,7 @@
 """Points at which a hypothesis and a transcript surely agree, found in linear time.
 
-Each block of the hypothesis is looked for where the block before it ended. Only if it is not there
-is the whole text searched, by the rare runs of letters that the two share.
+Each block of the hypothesis is looked for where the block before it ended, and where the whole
+text shares most of its rare runs of letters.
 """
 
 from bisect import insort
@@ -104,13 +104,17 @@ def find_anchors(
     starts = range(0, len(hypothesis.ids), BLOCK_SYMBOLS)
     anchors: list[Anchor | None] = []
     scores: list[float] = []
+    rivals: list[Anchor | None] = []
     reached = 0
     for start in starts:
+        block, guess = hypothesis.ids[start : start + BLOCK_SYMBOLS], expected(start)
+        windows = [place - BLOCK_SYMBOLS for place in index.places_of(block, guess)]
         best = best_of(start, [reached])
         if not is_settled(best):
-            block, guess = hypothesis.ids[start : start + BLOCK_SYMBOLS], expected(start)
-            places = [guess, *index.places_of(block, guess)]
-            best = best_of(start, (place - BLOCK_SYMBOLS for place in places), best)
+            best = best_of(start, [guess - BLOCK_SYMBOLS, *windows], best)
+        # A passage that is read twice matches at both places, and only the order can tell which.
+        if best and windows and abs(windows[0] - best.reference) > _WINDOW_SYMBOLS:
+            rivals += filter(is_settled, [best_of(start, windows[:1])])
         anchors.append(best)
         if best:
             reached = best.middle_reference
@@ -119,7 +123,7 @@ def find_anchors(
         if (later := anchors[at + 1]) and not is_settled(anchors[at]):
             window_start = later.middle_reference - _WINDOW_SYMBOLS
             anchors[at] = best_of(starts[at], [window_start], anchors[at])
-    return _best_chain([anchor for anchor in anchors if anchor])
+    return _best_chain([anchor for anchor in anchors + rivals if anchor])
 
 
 def _match(
@@ -143,14 +147,16 @@ def _match(
 
 
 def _best_chain(anchors: list[Anchor]) -> list[Anchor]:
-    """The anchors of the highest total score that are also in the text's order."""
+    """The anchors of the highest total score that are in the text's order, one for each block."""
     if not anchors:
         return []
+    anchors = sorted(anchors)
+    blocks = np.array([anchor.hypothesis // BLOCK_SYMBOLS for anchor in anchors])
     scores = np.array([anchor.score for anchor in anchors])
     places = np.array([anchor.reference for anchor in anchors])
     totals, before = scores.copy(), np.full(len(anchors), -1)
     for at in range(1, len(anchors)):
-        earlier = np.where(places[:at] < places[at], totals[:at], 0)
+        earlier = np.where((places[:at] < places[at]) & (blocks[:at] < blocks[at]), totals[:at], 0)
         if earlier.any():
             before[at], totals[at] = earlier.argmax(), scores[at] + earlier.max()
     chain = [int(totals.argmax())]

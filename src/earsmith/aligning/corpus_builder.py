@@ -39,7 +39,7 @@ from earsmith.families.recogniser import Audio
 from earsmith.files import spreadsheet_cell
 
 # Raising this makes every saved alignment out of date, as a change to the method must.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 _SPOOL_TYPE, _SPOOL_BLOCK_BYTES = np.float16, 1 << 20
 
 

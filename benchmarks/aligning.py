@@ -5,6 +5,7 @@ python benchmarks/aligning.py speed CORPUS [--model M]
 
 `accuracy` runs the command on plain text and on late subtitles. `speed` leaves out the model's
 pass: both tools get its saved scores, which repeat with the recording to fill each length.
+They are kept in `.work` under the model's name, so delete them if that model changes.
 """
 
 import argparse

@@ -38,8 +38,9 @@ from earsmith.errors import UserError
 from earsmith.families.recogniser import Audio
 from earsmith.files import spreadsheet_cell
 
-# Raising this makes every saved alignment out of date, as a change to the method must.
-_METHOD_VERSION = 2
+# Raise the first when the model's pass changes, and the second when the alignment does. Each makes
+# what was saved out of date, and the pass takes far longer to make again.
+_PASS_VERSION, _METHOD_VERSION = 1, 2
 _SPOOL_TYPE, _SPOOL_BLOCK_BYTES = np.float16, 1 << 20
 
 
@@ -64,16 +65,17 @@ class CorpusBuilder:
         passages = self._options.passages_of(pair, quiet=True)
         if not pair.recording.is_file():
             raise AudioError("it is not a file")
-        pass_key = _key_of(_METHOD_VERSION, self._model_identity, file_checksum(pair.recording))
-        key = _key_of(pass_key, asdict(self._options) | {"tiers": None}, passages)
+        pass_key = _key_of(_PASS_VERSION, self._model_identity, file_checksum(pair.recording))
+        key = _key_of(pass_key, _METHOD_VERSION, asdict(self._options) | {"tiers": None}, passages)
         if original := self._pairs_by_key.get(key):
             self._pairing.unused[pair.recording] = f"it is a copy of {original.recording}"
             note(f"{pair.recording} is not used: it is a copy of {original.recording}.")
             return
         if earlier := self._folder.load(key):
-            self._least_certain.offer(pair.recording, pair.name, earlier.clips)
-        alignment = earlier or self._align(pair, passages, pass_key, title)
-        if not earlier:
+            alignment = earlier
+            self._least_certain.offer(pair.recording, pair.name, alignment.clips)
+        else:
+            alignment = self._align(pair, passages, pass_key, title)
             self._folder.save(key, alignment)
 
         textgrid, ctm = word_time_files(pair.name)

@@ -28,6 +28,7 @@ from earsmith.store.examine import (
     reject_audio,
 )
 from earsmith.store.listing import Listing
+from earsmith.store.overlaps import is_in
 
 # Files go to the threads in bundles, because one short clip is too little work for a hand-over.
 _BUNDLE_FILES, _BUNDLE_BYTES = 16, 2_000_000
@@ -120,7 +121,7 @@ def _work_in_order(
     """
     is_train, sources = listing.in_splits("train"), listing.array("source")
     is_segment, audio = np.array(listing.table["start"].is_valid(), bool), listing.table["audio"]
-    is_cut_for_scoring = np.array(pc.is_in(audio, audio.filter(is_segment & ~is_train).unique()))
+    is_cut_for_scoring = is_in(audio, audio.filter(is_segment & ~is_train))
     is_late = is_train & ~(is_segment & is_cut_for_scoring)
     is_embedded = np.array(listing.table["parquet_row"].is_valid(), bool)
     for for_train in (False, True):

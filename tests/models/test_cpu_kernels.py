@@ -9,7 +9,7 @@ from torch.nn import functional
 from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
 from earsmith.models.cpu_kernels import matmul, rows
 from earsmith.models.cpu_kernels.ctc import ctc_losses
-from earsmith.models.cpu_kernels.norm import add_and_norm
+from earsmith.models.cpu_kernels.norm import residual
 from earsmith.settings.recipe import AugmentSettings
 from earsmith.text.vocabulary import Vocabulary
 
@@ -64,10 +64,10 @@ def test_the_fused_conformer_has_the_gradients_of_the_plain_one(
 
 
 def test_dropout_keeps_its_share_and_masks_the_gradient_alike():
-    norm, y = torch.nn.LayerNorm(100), torch.ones(2_000, 100, requires_grad=True)
-    first, second = (add_and_norm(torch.zeros_like(y), y, 0.5, 0.2, norm)[0] for _ in range(2))
-    first.sum().backward()
-    assert torch.equal(y.grad, first)
+    ones, stage = np.ones((2_000, 100), np.float32), residual(0.5, 0.2)
+    (first, backward), (second, _) = stage(ones), stage(ones)
+    assert np.array_equal(backward(ones.copy()), first)
+    first, second = torch.from_numpy(first - 1), torch.from_numpy(second - 1)
     assert first.unique().tolist() == [0, 0.625]
     dropped = (torch.stack([first, second, first.roll(1), first.roll(1, 0)]) == 0).flatten(1)
     assert dropped.float().mean() == pytest.approx(0.2, abs=0.005)

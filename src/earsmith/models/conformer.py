@@ -18,8 +18,8 @@ from torch.utils.checkpoint import checkpoint
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import valid_mask
 from earsmith.features.mel import LogMel
-from earsmith.models.cpu_kernels.conformer import encode
-from earsmith.models.cpu_kernels.rows import Rows, linear, suits
+from earsmith.models.cpu_kernels import conformer as fused
+from earsmith.models.cpu_kernels.rows import Rows, suits
 from earsmith.models.layers import (
     DepthwiseConv,
     Dropout,
@@ -116,13 +116,14 @@ class Conformer(Network):
         options, features = self.options, self.features(audio, samples, augmentation)
         x = self.subsampling.stack(features, self.features.frames(samples))
         rows = Rows.of(self.frames(samples), x.shape[1])
-        angles = rotary_angles(x.shape[1], options.width // options.heads, x.device)
+        rotary = fused.rotary_table(x.shape[1], options.width, options.heads)
         kept = [not augmentation.drops_layer(at, options.layerdrop) for at in range(options.layers)]
         blocks, wanted = list(compress(self.blocks, kept)), [sum(kept), sum(kept[: len(kept) // 2])]
         with torch.autocast("cpu", enabled=False):
-            x = linear(rows.pack(x).to(rows.dtype), self.subsampling.projection)
-            found = encode(x, blocks, rows, angles, self.norm, options.dropout, wanted[:count])
-            return [rows.unpack(linear(one, self.head)) for one in found]
+            found = [fused.project(x, self.subsampling.projection, rows, options.dropout)]
+            for block in blocks:
+                found.append(fused.block_pass(found[-1], block, rows, rotary, options.dropout))
+            return [fused.logits(found[at], self.norm, self.head, rows) for at in wanted[:count]]
 
     def _encode(
         self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba.extending import intrinsic
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
-from earsmith.compiled import inlined
+from earsmith.compiled import inlined, vectorised
 
 Array = NDArray[Any]
-F32 = np.float32
+F32, BF16 = np.float32, np.int16
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
 _intrinsic: Any = intrinsic
 
@@ -28,6 +28,11 @@ def as_array(tensor: Tensor) -> Array:
     """A NumPy view of the tensor's memory."""
     # Autograd is off inside a Function, which is the only place where this is called.
     return (tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor).numpy()
+
+
+def as_tensor(array: Array) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if array.dtype == BF16 else tensor
 
 
 def _to_fp32(_: Any, stored: Any) -> Any:
@@ -55,9 +60,46 @@ def _from_bits(_: Any, bits: Any) -> Any:
     )
 
 
+def _word_of(_: Any, low: Any, high: Any, high_mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if low == numba.float32:
+            return builder.bitcast(values[0], _INT)
+        upper = builder.and_(builder.shl(builder.zext(values[1], _INT), _INT(16)), values[2])
+        return builder.or_(builder.zext(values[0], _INT), upper)
+
+    return numba.uint32(low, high, numba.uint32), emit
+
+
+def _larger(_: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, _FLOAT])
+        maximum = builder.module.declare_intrinsic("llvm.maxnum", [_FLOAT], kind)
+        return builder.call(maximum, values, fastmath=("fast",))
+
+    return numba.float32(numba.float32, numba.float32), emit
+
+
+# larger(a, b) is `max`. A loop that takes a running `max` in any other way is not vectorised.
+larger = _intrinsic(_larger)
+# word_of(low, high, high_mask) is the 32 bits of an fp32 `low`, or of two bf16 numbers.
+word_of = _intrinsic(_word_of)
 # to_fp32(element) reads an fp32 or bf16 element. from_fp32(like, value) rounds a value to the
 # element type of the array `like`. from_bits(bits) reinterprets an int32 as fp32.
 to_fp32, from_fp32, from_bits = map(_intrinsic, (_to_fp32, _from_fp32, _from_bits))
+
+
+def cast(x: Array, dtype: DTypeLike) -> Array:
+    """A C-contiguous array in fp32 or bf16. It is not copied if it has that type already."""
+    if x.dtype == dtype:
+        return x
+    convert(x.reshape(-1), (converted := np.empty(x.shape, dtype)).reshape(-1))
+    return converted
+
+
+@vectorised
+def convert(values: Array, stored: Array) -> None:
+    for i in range(len(values)):
+        stored[i] = from_fp32(stored, to_fp32(values[i]))
 
 
 @inlined_fastmath
@@ -70,6 +112,15 @@ def exp(x: np.float32) -> Any:
     tail = F32(1 / 6) + r * (F32(1 / 24) + r * (F32(1 / 120) + r * F32(1 / 720)))
     power = from_bits(np.int32((np.int32(exponent) + 127) << 23))
     return (F32(1) + r * (F32(1) + r * (F32(0.5) + r * tail))) * power
+
+
+@inlined_fastmath
+def log1p(x: np.float32) -> Any:
+    """log(1 + x) for x from 0 to 1, by the series of 2 atanh(x / (2 + x)). Accurate to 2e-7."""
+    z = x / (F32(2) + x)
+    s = z * z
+    tail = F32(2 / 7) + s * (F32(2 / 9) + s * F32(2 / 11))
+    return z * (F32(2) + s * (F32(2 / 3) + s * (F32(2 / 5) + s * tail)))
 
 
 @inlined_fastmath

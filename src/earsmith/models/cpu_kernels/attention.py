@@ -1,82 +1,145 @@
-"""Self-attention within each clip, as batched products. PyTorch's fused kernel is slow in bf16."""
+"""Self-attention within each clip, as a stage. PyTorch's fused kernel is slow in bf16.
 
-from typing import Any
+Each head of each clip is done on its own, so that its scores stay in the cache.
+"""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from earsmith.compiled import vectorised
-from earsmith.models.cpu_kernels.arithmetic import F32, Array, as_array, exp, from_fp32, to_fp32
-from earsmith.models.cpu_kernels.rows import FRAME_MULTIPLE, Rows
+from earsmith.models.cpu_kernels.arithmetic import F32, Array, exp, from_fp32, larger, to_fp32
+from earsmith.models.cpu_kernels.packed import (
+    add_transposed_product,
+    multiply,
+    pack,
+    pack_transposed,
+)
+from earsmith.models.cpu_kernels.stages import Backward, Stage
+
+# A clip's frames are padded to whole vectors.
+_FRAME_MULTIPLE = 16
 
 
-def attend(x: Tensor, heads: int, rows: Rows, rotary: Array | None) -> Tensor:
-    """`x` is (rows, 3 * width): queries, keys and values side by side.
+def attention(heads: int, bounds: Array, rotary: Array) -> Stage:
+    """Its input is (rows, 3 * width): queries, keys and values side by side. It is overwritten.
 
     `rotary` holds the cosines and sines of rotary positions, as (frames, 2, pairs of channels).
-    If it is given, `x` is rotated in place.
     """
-    result: Tensor = _Attention.apply(x, heads, rows, rotary)
-    return result
+    lengths = np.diff(bounds)
+    padded = lengths + -lengths % _FRAME_MULTIPLE
+    starts, weight_starts = (np.concatenate([[0], np.cumsum(n)]) for n in (padded, padded**2))
+    spans = lengths, starts, weight_starts
 
+    def split(x: Array, count: int) -> Array:
+        """(rows, count * heads * head width) to (count, heads, padded rows, head width)."""
+        by_head = x.reshape(len(x), count * heads, -1)
+        parts = np.zeros((count * heads, starts[-1], by_head.shape[2]), x.dtype)
+        _split_heads(by_head.view(np.uint32), bounds, starts, parts.view(np.uint32))
+        return parts.reshape(count, heads, *parts.shape[1:])
 
-class _Attention(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, heads: int, rows: Rows, rotary: Array | None) -> Tensor:
-        if rotary is not None:
-            _rotate(as_array(x), rows.bounds, rotary, F32(1))
-        parts = _split_heads(x, 3, heads, rows)
-        weights = torch.bmm(parts[0], parts[1].mT)
-        _softmax(as_array(weights), np.diff(rows.bounds).repeat(heads), F32(parts.shape[3] ** -0.5))
-        ctx.save_for_backward(parts, weights)
-        ctx.extras = heads, rows, rotary
-        return _merge_heads(torch.bmm(weights, parts[2])[None], len(x), heads, rows)
+    def merge(parts: Array, like: Array) -> Array:
+        x = np.zeros((len(like), len(parts), parts.shape[2]), like.dtype)
+        _merge_heads(parts, bounds, starts, x)
+        return x.reshape(len(x), -1)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        (parts, weights), (heads, rows, rotary) = ctx.saved_tensors, ctx.extras
-        grad_attended = _split_heads(gradient.contiguous(), 1, heads, rows)[0]
-        grad_parts = torch.empty_like(parts)
-        grad_scores = torch.bmm(grad_attended, parts[2].mT)
-        flat = as_array(weights.flatten(0, 1)), as_array(grad_scores.flatten(0, 1))
-        _softmax_backward(*flat, F32(parts.shape[3] ** -0.5))
-        torch.bmm(grad_scores, parts[1], out=grad_parts[0])
-        torch.bmm(grad_scores.mT, parts[0], out=grad_parts[1])
-        torch.bmm(weights.mT, grad_attended, out=grad_parts[2])
-        grad_x = _merge_heads(grad_parts, len(gradient), heads, rows)
-        if rotary is not None:
-            _rotate(as_array(grad_x), rows.bounds, rotary, F32(-1))
-        return grad_x, None, None, None
+    def forward(x: Array) -> tuple[Array, Backward]:
+        _rotate(x, bounds, rotary, F32(1))
+        parts, weights = split(x, 3), np.empty((heads, weight_starts[-1]), x.dtype)
+        _attend(parts, *spans, weights, attended := np.empty(parts.shape[1:], F32))
 
+        def backward(gradient: Array) -> Array:
+            grad_parts = np.zeros(parts.shape, F32)
+            _attend_backward(parts, *spans, weights, split(gradient, 1)[0], grad_parts)
+            grad_x = merge(grad_parts.reshape(-1, *parts.shape[2:]), gradient)
+            _rotate(grad_x, bounds, rotary, F32(-1))
+            return grad_x
 
-def _split_heads(x: Tensor, parts: int, heads: int, rows: Rows) -> Tensor:
-    """(rows, parts * width) to (parts, clips * heads, frames, head width), zero on padding."""
-    clips, count = rows.shape
-    shape = parts, clips, heads, count + -count % FRAME_MULTIPLE, x.shape[1] // (parts * heads)
-    padded = x.new_zeros(shape)
-    _copy_heads(as_array(x).reshape(len(x), parts, heads, -1), rows.bounds, as_array(padded), False)
-    return padded.flatten(1, 2)
+        return merge(attended, x), backward
 
-
-def _merge_heads(padded: Tensor, count: int, heads: int, rows: Rows) -> Tensor:
-    """The inverse of `_split_heads`, giving `count` rows."""
-    x = padded.new_zeros(count, len(padded), heads, padded.shape[3])
-    _copy_heads(as_array(x), rows.bounds, as_array(padded.unflatten(1, (-1, heads))), True)
-    return x.flatten(1)
+    return forward
 
 
 @vectorised
-def _copy_heads(x: Array, bounds: Array, padded: Array, to_rows: bool) -> None:
+def _attend(
+    parts: Array, lengths: Array, starts: Array, weight_starts: Array, weights: Array, out: Array
+) -> None:
+    for clip in range(len(lengths)):
+        own, count = slice(starts[clip], starts[clip + 1]), starts[clip + 1] - starts[clip]
+        scores, no_bias = np.empty((count, count), F32), np.zeros((1, count + out.shape[2]), F32)
+        for head in range(len(weights)):
+            queries, keys, values = parts[0, head][own], parts[1, head][own], parts[2, head][own]
+            mix = weights[head][weight_starts[clip] : weight_starts[clip + 1]].reshape(count, count)
+            multiply(queries, pack_transposed(keys), no_bias, scores)
+            _softmax(scores, lengths[clip], F32(out.shape[2] ** -0.5), mix)
+            multiply(mix, pack(values), no_bias, out[head][own])
+
+
+@vectorised
+def _attend_backward(
+    parts: Array, lengths: Array, starts: Array, weight_starts: Array, weights: Array,
+    grad_out: Array, grad_parts: Array,
+) -> None:  # fmt: skip
+    width = parts.shape[3]
+    for clip in range(len(lengths)):
+        own, count = slice(starts[clip], starts[clip + 1]), starts[clip + 1] - starts[clip]
+        grad_mix, no_bias = np.empty((count, count), F32), np.zeros((1, count + width), F32)
+        for head in range(len(weights)):
+            queries, keys, values = parts[0, head][own], parts[1, head][own], parts[2, head][own]
+            mix = weights[head][weight_starts[clip] : weight_starts[clip + 1]].reshape(count, count)
+            multiply(grad_out[head][own], pack_transposed(values), no_bias, grad_mix)
+            add_transposed_product(mix, grad_out[head][own], grad_parts[2, head][own])
+            _to_score_gradient(mix, grad_mix, F32(width**-0.5))
+            multiply(mix, pack(keys), no_bias, grad_parts[0, head][own])
+            add_transposed_product(mix, queries, grad_parts[1, head][own])
+
+
+@vectorised
+def _softmax(scores: Array, length: int, scale: F32, weights: Array) -> None:
+    """Of the scaled scores, over the first `length` frames. It overwrites `scores`."""
+    count = len(scores)
+    for row in range(count):
+        largest, total = F32(-1e30), F32(0)
+        for i in range(np.uintp(length), np.uintp(count)):
+            scores[row, i] = F32(-1e30)
+        for i in range(count):
+            largest = larger(largest, scores[row, i])
+        for i in range(count):
+            scores[row, i] = value = exp((scores[row, i] - largest) * scale)
+            total += value
+        inverse_total = F32(1) / total
+        for i in range(count):
+            weights[row, i] = from_fp32(weights, scores[row, i] * inverse_total)
+
+
+@vectorised
+def _to_score_gradient(weights: Array, grad_weights: Array, scale: F32) -> None:
+    """Replace a softmax's output by the gradient of its input."""
+    for row in range(len(weights)):
+        mean = F32(0)
+        for i in range(len(weights)):
+            mean += to_fp32(weights[row, i]) * grad_weights[row, i]
+        for i in range(len(weights)):
+            value = scale * to_fp32(weights[row, i]) * (grad_weights[row, i] - mean)
+            weights[row, i] = from_fp32(weights, value)
+
+
+@vectorised
+def _split_heads(x: Array, bounds: Array, starts: Array, parts: Array) -> None:
     for clip in range(len(bounds) - 1):
-        for part in range(x.shape[1]):
-            for head in range(x.shape[2]):
-                for frame in range(bounds[clip + 1] - bounds[clip]):
-                    row = np.uintp(bounds[clip] + frame)
-                    for i in range(x.shape[3] if to_rows else 0):
-                        x[row, part, head, i] = padded[part, clip, head, frame, i]
-                    for i in range(0 if to_rows else x.shape[3]):
-                        padded[part, clip, head, frame, i] = x[row, part, head, i]
+        for frame in range(bounds[clip + 1] - bounds[clip]):
+            row, padded_row = np.uintp(bounds[clip] + frame), np.uintp(starts[clip] + frame)
+            for head in range(x.shape[1]):
+                for i in range(x.shape[2]):
+                    parts[head, padded_row, i] = x[row, head, i]
+
+
+@vectorised
+def _merge_heads(parts: Array, bounds: Array, starts: Array, x: Array) -> None:
+    for clip in range(len(bounds) - 1):
+        for frame in range(bounds[clip + 1] - bounds[clip]):
+            row, padded_row = np.uintp(bounds[clip] + frame), np.uintp(starts[clip] + frame)
+            for head in range(x.shape[1]):
+                for i in range(x.shape[2]):
+                    x[row, head, i] = from_fp32(x, parts[head, padded_row, i])
 
 
 @vectorised
@@ -91,38 +154,3 @@ def _rotate(x: Array, bounds: Array, rotary: Array, direction: F32) -> None:
                 cosine, sine = rotary[frame, 0, pair], direction * rotary[frame, 1, pair]
                 x[row, even] = from_fp32(x, first * cosine - second * sine)
                 x[row, odd] = from_fp32(x, second * cosine + first * sine)
-
-
-@vectorised
-def _softmax(scores: Array, lengths: Array, scale: F32) -> None:
-    """Softmax of the scaled scores in place, over each clip's own frames."""
-    count = scores.shape[2]
-    exps = np.empty(count, F32)
-    for head in range(len(scores)):
-        length = np.int32(lengths[head])
-        for row in range(length):  # The rows of padding are zero already.
-            largest, total = F32(-1e30), F32(0)
-            for i in range(count):
-                exps[i] = value = (
-                    to_fp32(scores[head, row, i]) if np.int32(i) < length else F32(-1e30)
-                )
-                largest = value if value > largest else largest
-            for i in range(count):
-                exps[i] = value = exp((exps[i] - largest) * scale)
-                total += value
-            inverse_total = F32(1) / total
-            for i in range(count):
-                scores[head, row, i] = from_fp32(
-                    scores, exps[i] * inverse_total if np.int32(i) < length else F32(0)
-                )
-
-
-@vectorised
-def _softmax_backward(weights: Array, gradient: Array, scale: F32) -> None:
-    for row in range(len(weights)):
-        mean = F32(0)
-        for i in range(weights.shape[1]):
-            mean += to_fp32(weights[row, i]) * to_fp32(gradient[row, i])
-        for i in range(weights.shape[1]):
-            value = scale * to_fp32(weights[row, i]) * (to_fp32(gradient[row, i]) - mean)
-            gradient[row, i] = from_fp32(gradient, value)

@@ -1,58 +1,80 @@
-"""The Conformer's blocks, built from the fused kernels."""
+"""The Conformer's parts, built from the fused stages. Activations are (rows, width), in fp32."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from earsmith.models.blocks import run_block
-from earsmith.models.cpu_kernels.attention import attend
+from earsmith.models.cpu_kernels.arithmetic import BF16, F32, Array
+from earsmith.models.cpu_kernels.attention import attention
 from earsmith.models.cpu_kernels.convolution import gated_convolution, silu
-from earsmith.models.cpu_kernels.norm import add_and_norm
-from earsmith.models.cpu_kernels.rows import Rows, linear
+from earsmith.models.cpu_kernels.linear import linear
+from earsmith.models.cpu_kernels.norm import dropped, layer_norm, residual
+from earsmith.models.cpu_kernels.rows import Rows
+from earsmith.models.cpu_kernels.stages import Stage, chain, run
+from earsmith.models.layers import rotary_angles
+
+_STORED = {torch.float32: F32, torch.bfloat16: BF16}
 
 
-def encode(
-    x: Tensor,
-    blocks: Sequence[Any],
-    rows: Rows,
-    angles: tuple[Tensor, Tensor],
-    norm: Any,
-    dropout: float,
-    wanted: Sequence[int],
-) -> list[Tensor]:
-    """Run the blocks, and return `norm` of the activations after each `wanted` number of them.
+def project(x: Tensor, projection: Any, rows: Rows, dropout: float) -> Tensor:
+    """From the padded (clips, frames, channels) of the subsampling to the first activations."""
+    stage = chain(linear(projection, input_gradient=x.requires_grad), dropped(dropout))
+    return run(stage, rows.pack(x.to(rows.dtype)), projection.parameters())
 
-    `x` is the packed input, before its dropout. Each module's output is added to the residual
-    stream by the next `add_and_norm`, so that the sum and the norm take one pass.
-    """
-    heads = blocks[0].attention.heads if blocks else 1
-    rotary = torch.stack([part[:, 1::2].repeat(1, 2 * heads) for part in angles], 1).numpy()
-    zeros, outputs = torch.zeros(x.shape), {}
 
-    def through(block: Any, residual: Tensor, y: Tensor, scale: float) -> tuple[Tensor, ...]:
-        """The stream at the block's entry and before its last module, and that module's output."""
-        entry, normed = add_and_norm(residual, y, scale, dropout, block.first[0])
-        y = linear(silu(linear(normed, block.first[1])), block.first[3])
+def block_pass(x: Tensor, block: Any, rows: Rows, rotary: Array, dropout: float) -> Tensor:
+    def through(block: Any, x: Tensor) -> Tensor:
+        return run(_block_stage(block, rows, rotary, dropout), x, block.parameters())
 
-        residual, normed = add_and_norm(entry, y, 0.5, dropout, block.attention_norm)
-        y = attend(linear(normed, block.attention.inward), heads, rows, rotary)
-        y = linear(y, block.attention.outward)
+    result: Tensor = run_block(through, block, x)
+    return result
 
-        residual, normed = add_and_norm(residual, y, 1, dropout, block.gate[0])
-        y = gated_convolution(linear(normed, block.gate[1]), block.convolution[0], rows)
-        y = linear(
-            silu(add_and_norm(zeros, y, 1, 0, block.convolution[1])[1]), block.convolution[3]
-        )
 
-        residual, normed = add_and_norm(residual, y, 1, dropout, block.last[0])
-        return entry, residual, linear(silu(linear(normed, block.last[1])), block.last[3])
+def logits(x: Tensor, norm: Any, head: Any, rows: Rows) -> Tensor:
+    """(clips, frames, outputs)."""
+    stage = chain(layer_norm(norm, _STORED[rows.dtype]), linear(head))
+    return rows.unpack(run(stage, x, [*norm.parameters(), *head.parameters()]))
 
-    residual, y, scale = zeros, x, 1.0
-    for depth, block in enumerate(blocks):
-        (entry, residual, y), scale = run_block(through, block, residual, y, scale), 0.5
-        if depth in wanted:
-            outputs[depth] = add_and_norm(entry, torch.zeros_like(y), 0, 0, norm)[1]
-    outputs[len(blocks)] = add_and_norm(residual, y, scale, dropout, norm)[1]
-    return [outputs[depth] for depth in wanted]
+
+def rotary_table(frames: int, width: int, heads: int) -> Array:
+    """What `attention` takes, for at least this many frames."""
+    return _rotary_table(1 << frames.bit_length(), width, heads)
+
+
+@lru_cache(8)
+def _rotary_table(frames: int, width: int, heads: int) -> Array:
+    angles = rotary_angles(frames, width // heads, torch.device("cpu"))
+    return torch.stack([part[:, 1::2].repeat(1, 2 * heads) for part in angles], 1).numpy()
+
+
+def _block_stage(block: Any, rows: Rows, rotary: Array, dropout: float) -> Stage:
+    dtype = _STORED[rows.dtype]
+
+    def feed_forward(norm: Any, inward: Any, _: Any, outward: Any) -> Stage:
+        stages = layer_norm(norm, dtype), linear(inward), silu, linear(outward)
+        return residual(0.5, dropout, *stages)
+
+    attend = (
+        layer_norm(block.attention_norm, dtype),
+        linear(block.attention.inward),
+        attention(block.attention.heads, rows.bounds, rotary),
+        linear(block.attention.outward),
+    )
+    (gate_norm, gate, _), (depthwise, inner_norm, _, outward) = block.gate, block.convolution
+    convolve = (
+        layer_norm(gate_norm, dtype),
+        linear(gate),
+        gated_convolution(depthwise, rows.bounds),
+        layer_norm(inner_norm, dtype),
+        silu,
+        linear(outward),
+    )
+    return chain(
+        feed_forward(*block.first),
+        residual(1, dropout, *attend),
+        residual(1, dropout, *convolve),
+        feed_forward(*block.last),
+    )

@@ -1,100 +1,87 @@
-"""The Conformer's activation, and its gated depthwise convolution."""
+"""The Conformer's activation, and its gated depthwise convolution, as stages."""
 
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from earsmith.compiled import vectorised
 from earsmith.models.cpu_kernels.arithmetic import (
     F32,
     Array,
-    as_array,
     from_fp32,
     inlined_fastmath,
     sigmoid,
     to_fp32,
 )
-from earsmith.models.cpu_kernels.rows import Rows, grad_array, weight_array
+from earsmith.models.cpu_kernels.stages import Backward, Stage, grad_array, weight_array
 
 
-def silu(x: Tensor) -> Tensor:
-    result: Tensor = _Silu.apply(x)
-    return result
+def silu(x: Array) -> tuple[Array, Backward]:
+    """Its input is overwritten."""
+    _silu(x.reshape(-1), (y := np.empty_like(x)).reshape(-1))
+
+    def backward(gradient: Array) -> Array:
+        _multiply(gradient.reshape(-1), x.reshape(-1))
+        return gradient
+
+    return y, backward
 
 
-def gated_convolution(x: Tensor, convolution: Any, rows: Rows) -> Tensor:
-    """A GLU, and then a depthwise convolution within each clip."""
-    result: Tensor = _GatedConvolution.apply(x, convolution, rows, *convolution.parameters())
-    return result
+def gated_convolution(convolution: Any, bounds: Array) -> Stage:
+    """A GLU, and then a depthwise convolution within each clip.
 
+    Clips are separated by half a kernel of zero rows, so no loop has to check for an edge.
+    """
+    weight, bias, half_kernel = convolution.weight, convolution.bias, convolution.kernel_size[0] // 2
+    clip_of_row = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    positions = np.arange(len(clip_of_row)) + half_kernel * clip_of_row
 
-class _Silu(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        _silu(as_array(x).reshape(-1), as_array(y := torch.empty_like(x)).reshape(-1))
-        return y
+    def forward(x: Array) -> tuple[Array, Backward]:
+        taps, halves = _padded_taps(weight_array(weight)[:, 0].T), x.reshape(len(x), 2, -1)
+        gated = np.zeros((positions[-1] + len(taps) + 16, halves.shape[2]), F32)
+        y = np.zeros((len(x), halves.shape[2]), x.dtype)
+        _glu(halves, positions + half_kernel, gated)
+        _convolve(gated, positions, taps, weight_array(bias), y)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        (x,) = ctx.saved_tensors
-        tensors = x, gradient.contiguous(), (grad_x := torch.empty_like(x))
-        _silu_backward(*(as_array(tensor).reshape(-1) for tensor in tensors))
-        return grad_x
+        def backward(gradient: Array) -> Array:
+            kernel, grad_y = weight_array(weight)[:, 0].T, np.zeros_like(gated)
+            _spread(gradient, positions + half_kernel, grad_y, grad_array(bias))
+            _add_tap_gradients(gated, grad_y[half_kernel:], grad_taps := np.zeros_like(taps))
+            grad_array(weight)[:, 0] += grad_taps[: len(kernel)].T
+            grad_gated, grad_x = np.empty((len(positions), taps.shape[1]), F32), np.zeros_like(x)
+            _convolve(grad_y, positions, _padded_taps(kernel[::-1]), 0 * taps[0], grad_gated)
+            _glu_backward(halves, grad_gated, grad_x.reshape(halves.shape))
+            return grad_x
+
+        return y, backward
+
+    return forward
 
 
 @vectorised
 def _silu(x: Array, y: Array) -> None:
+    """Also replaces `x` by the slope, so that the backward pass takes no exponential."""
     for i in range(len(x)):
-        y[i] = from_fp32(y, to_fp32(x[i]) * sigmoid(to_fp32(x[i])))
+        value = to_fp32(x[i])
+        gate = sigmoid(value)
+        y[i] = from_fp32(y, value * gate)
+        x[i] = from_fp32(x, gate * (F32(1) + value * (F32(1) - gate)))
 
 
 @vectorised
-def _silu_backward(x: Array, grad_y: Array, grad_x: Array) -> None:
+def _multiply(x: Array, factors: Array) -> None:
     for i in range(len(x)):
-        gate = sigmoid(to_fp32(x[i]))
-        grad_x[i] = from_fp32(
-            grad_x, to_fp32(grad_y[i]) * gate * (F32(1) + to_fp32(x[i]) * (F32(1) - gate))
-        )
+        x[i] = from_fp32(x, to_fp32(x[i]) * to_fp32(factors[i]))
 
 
-class _GatedConvolution(torch.autograd.Function):
-    """Clips are separated by half a kernel of zero rows, so no loop has to check for an edge."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, convolution: Any, rows: Rows, *_: Tensor) -> Tensor:
-        taps, lengths = _padded_taps(weight_array(convolution.weight)[:, 0].T), np.diff(rows.bounds)
-        half_kernel, width = convolution.weight.shape[2] // 2, x.shape[1] // 2
-        clip_of_row = np.repeat(np.arange(len(lengths)), lengths)
-        positions = np.arange(len(clip_of_row)) + half_kernel * clip_of_row
-        gated, y = torch.zeros(positions[-1] + len(taps) + 16, width), x.new_zeros(len(x), width)
-        _glu(as_array(x).reshape(len(x), 2, width), positions + half_kernel, as_array(gated))
-        _convolve(as_array(gated), positions, taps, weight_array(convolution.bias), as_array(y))
-        ctx.save_for_backward(x, gated)
-        ctx.extras = convolution, positions, half_kernel
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
-        (x, gated), (convolution, positions, half_kernel) = ctx.saved_tensors, ctx.extras
-        weight = weight_array(convolution.weight)[:, 0].T
-        grad_y, grad_x = torch.zeros_like(gated), torch.zeros_like(x)
-        grad_y.index_copy_(
-            0, torch.from_numpy(positions + half_kernel), gradient[: len(positions)].float()
-        )
-        grad_taps = _padded_taps(0 * weight)
-        grad_gated = np.empty((len(positions), gated.shape[1]), F32)
-        _add_tap_gradients(as_array(gated), as_array(grad_y)[half_kernel:], grad_taps)
-        grad_array(convolution.weight)[:, 0] += grad_taps[: len(weight)].T
-        grad_array(convolution.bias)[:] += as_array(grad_y.sum(0))
-        flipped_taps, no_bias = _padded_taps(weight[::-1]), 0 * weight[0].copy()
-        _convolve(as_array(grad_y), positions, flipped_taps, no_bias, grad_gated)
-        halves = len(x), 2, gated.shape[1]
-        # This overwrites `grad_gated`, so it comes last.
-        _glu_backward(as_array(x).reshape(halves), grad_gated, as_array(grad_x).reshape(halves))
-        return grad_x, None, None, None, None
+@vectorised
+def _spread(rows: Array, positions: Array, spread: Array, total: Array) -> None:
+    """Copy the rows to their positions, and add them to `total`."""
+    for row in range(len(positions)):
+        position = np.uintp(positions[row])
+        for i in range(len(total)):
+            spread[position, i] = value = to_fp32(rows[row, i])
+            total[i] += value
 
 
 def _padded_taps(weight: Array) -> Array:

@@ -1,6 +1,8 @@
 """The CTC loss and its gradient, computed from logits in one go.
 
-PyTorch's own is slower, since it takes a scalar exponential for every output of every frame.
+PyTorch's own is slower, since it takes a scalar exponential for every output of every frame. Here
+the blanks' states and the tokens' states are kept in two arrays, so that each frame's recursion is
+a few loops over neighbouring elements, which the compiler vectorises.
 """
 
 import math
@@ -10,10 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from earsmith.compiled import compiled, inlined, vectorised
-from earsmith.models.cpu_kernels.arithmetic import F32, Array, as_array, exp, from_fp32, to_fp32
+from earsmith.compiled import vectorised
+from earsmith.models.cpu_kernels.arithmetic import (
+    F32,
+    Array,
+    as_array,
+    convert,
+    exp,
+    inlined_fastmath,
+    larger,
+    log1p,
+    to_fp32,
+)
 
-_LOG_ZERO = -1e30
+_LOG_ZERO = F32(-1e30)
 
 
 def ctc_losses(logits: Tensor, frames: Tensor, tokens: list[list[int]]) -> Tensor:
@@ -29,14 +41,10 @@ class _Ctc(torch.autograd.Function):
         for clip_logits, clip_gradient, count, ids in zip(
             as_array(logits), as_array(gradient), frames, tokens, strict=True
         ):
-            # CTC's states are the tokens, with a blank before, between and after them.
-            states = np.zeros(2 * len(ids) + 1, np.int64)
-            states[1::2] = ids
-            probabilities = np.empty(clip_logits[:count].shape, F32)
-            log_probs = np.empty((count, len(states)))
-            _softmax(clip_logits, states, probabilities, log_probs)
-            losses.append(_forward_backward(log_probs, states, probabilities))
-            _store(probabilities.reshape(-1), clip_gradient.reshape(-1))
+            log_probs, probabilities = np.empty((2, *clip_logits[:count].shape), F32)
+            _softmax(clip_logits, log_probs, probabilities)
+            losses.append(_loss(log_probs, np.array(ids, np.uint32), probabilities))
+            convert(probabilities.reshape(-1), clip_gradient.reshape(-1))
         ctx.save_for_backward(gradient)
         return torch.tensor(losses, dtype=torch.float32)
 
@@ -46,78 +54,99 @@ class _Ctc(torch.autograd.Function):
         return gradient * grad_losses.to(gradient.dtype)[:, None, None], None, None
 
 
-@vectorised
-def _softmax(logits: Array, states: Array, probabilities: Array, log_probs: Array) -> None:
-    """Fill in the (frames, outputs) probabilities, and the (frames, states) log-probabilities."""
-    for frame in range(len(probabilities)):
-        largest, total, logit_sum = F32(_LOG_ZERO), F32(0), F32(0)
-        for i in range(probabilities.shape[1]):
-            value = to_fp32(logits[frame, i])
-            largest = value if value > largest else largest
-            logit_sum = logit_sum + value
-        for i in range(probabilities.shape[1]):
-            probabilities[frame, i] = value = exp(to_fp32(logits[frame, i]) - largest)
-            total += value
-        for i in range(probabilities.shape[1]):
-            probabilities[frame, i] *= F32(1) / total
-        # `exp` clamps, which would hide a logit that is not finite. A tiny multiple of the logits'
-        # sum carries it into the loss, and changes nothing otherwise.
-        log_total = largest + math.log(total) + 1e-100 * logit_sum
-        for state in range(len(states)):
-            log_probs[frame, state] = to_fp32(logits[frame, states[state]]) - log_total
-
-
-@vectorised
-def _store(values: Array, stored: Array) -> None:
-    for i in range(len(values)):
-        stored[i] = from_fp32(stored, values[i])
-
-
-@compiled
-def _forward_backward(log_probs: Array, states: Array, probabilities: Array) -> float:
-    """Return the loss, and turn `probabilities` into its gradient by subtracting the posteriors."""
-    frames, last = len(log_probs), len(states) - 1
-    if not frames:
+def _loss(log_probs: Array, ids: Array, probabilities: Array) -> float:
+    """Also turns `probabilities` into the loss's gradient, by subtracting the posteriors."""
+    if len(log_probs) < max(len(ids) + np.count_nonzero(ids[1:] == ids[:-1]), 1):
         return math.inf
-    if not np.isfinite(log_probs[:, 0].sum()):
+    if not np.isfinite(log_probs.sum()):
         return math.nan
-    alpha = np.full(log_probs.shape, _LOG_ZERO)
-    for frame in range(frames):
-        for state in range(max(last - 2 * (frames - frame) + 1, 0), min(2 * frame + 2, last + 1)):
-            total = _sum_transitions(alpha[frame - 1], states, state, -1) if frame else 0.0
-            alpha[frame, state] = total + log_probs[frame, state]
-    log_likelihood = _log_sum_exp(
-        alpha[-1, last], alpha[-1, last - 1] if last else _LOG_ZERO, _LOG_ZERO
-    )
-    if log_likelihood < _LOG_ZERO / 2:
-        return math.inf
-    beta = np.full(len(states), _LOG_ZERO)
-    for frame in range(frames - 1, -1, -1):
-        for state in range(max(last - 2 * (frames - frame) + 1, 0), min(2 * frame + 2, last + 1)):
-            onward = _sum_transitions(beta, states, state, 1) if frame < frames - 1 else 0.0
-            beta[state] = onward + log_probs[frame, state]
-            log_posterior = alpha[frame, state] + onward - log_likelihood
-            if log_posterior > -20:
-                probabilities[frame, states[state]] -= math.exp(log_posterior)
+    # The backward recursion is the forward one of the reversed clip.
+    alpha, beta = np.empty((2, len(log_probs), 2, len(ids) + 1), F32)
+    log_likelihood = _paths(log_probs, ids, alpha)
+    _paths(log_probs[::-1].copy(), ids[::-1].copy(), beta)
+    _subtract_posteriors(log_probs, ids, alpha, beta, probabilities)
     return -log_likelihood
 
 
-@inlined
-def _sum_transitions(totals: Array, states: Array, state: int, direction: int) -> float:
-    """Log-sum of a state, its neighbour in `direction`, and the one beyond if CTC allows a skip."""
-    near, far = state + direction, state + 2 * direction
-    may_skip = 0 <= far < len(states) and states[far] != states[state]
-    neighbour = totals[near] if 0 <= near < len(states) else _LOG_ZERO
-    return _log_sum_exp(totals[state], neighbour, totals[far] if may_skip else _LOG_ZERO)
+@vectorised
+def _softmax(logits: Array, log_probs: Array, probabilities: Array) -> None:
+    for frame in range(len(probabilities)):
+        largest, total = _LOG_ZERO, F32(0)
+        for i in range(probabilities.shape[1]):
+            log_probs[frame, i] = value = to_fp32(logits[frame, i])
+            largest = larger(largest, value)
+        for i in range(probabilities.shape[1]):
+            probabilities[frame, i] = value = exp(log_probs[frame, i] - largest)
+            total += value
+        log_total = largest + np.log(total)
+        for i in range(probabilities.shape[1]):
+            probabilities[frame, i] *= F32(1) / total
+            log_probs[frame, i] -= log_total
 
 
-@inlined
-def _log_sum_exp(a: float, b: float, c: float) -> float:
-    """Terms more than 20 below the largest are left out, since they add under 3e-9."""
-    largest, middle, smallest = max(a, b, c), max(min(a, b), min(max(a, b), c)), min(a, b, c)
-    if middle < largest - 20:
-        return largest
-    rest = math.exp(middle - largest)
-    if smallest > largest - 20:
-        rest += math.exp(smallest - largest)
-    return largest + math.log(1 + rest)
+@vectorised
+def _paths(log_probs: Array, ids: Array, arriving: Array) -> float:
+    """The forward recursion. Returns the log-likelihood.
+
+    `arriving[frame, 0, i]` becomes the log-probability of the paths that enter the blank before
+    token i at that frame, and `arriving[frame, 1, i]` of those that enter token i. Neither counts
+    the frame's own output. Each frame has an offset of its own, which keeps fp32 precise.
+    """
+    count, offset = len(ids), 0.0
+    # The paths that leave a frame. `tokens[i + 1]` is token i, so that token 0 has one before it.
+    blanks, tokens = np.full(count + 1, _LOG_ZERO), np.full(count + 1, _LOG_ZERO)
+    repeats = np.zeros(count, np.bool_)
+    for i in range(1, count):
+        repeats[i] = ids[i] == ids[i - 1]
+    blanks[0], own = 0, tokens[1:]
+    for frame in range(len(log_probs)):
+        to_blank, to_token, scores = arriving[frame, 0], arriving[frame, 1], log_probs[frame]
+        largest = _LOG_ZERO
+        for i in range(count + 1):
+            to_blank[i] = value = _log_add(blanks[i], tokens[i])
+            largest = larger(largest, value)
+        for i in range(count):
+            after_blank, after_either = blanks[i], to_blank[i]
+            to_token[i] = _log_add(own[i], after_blank if repeats[i] else after_either)
+        blank_score = scores[0] - largest
+        for i in range(count + 1):
+            blanks[i] = to_blank[i] + blank_score
+        for i in range(count):
+            own[i] = scores[ids[i]]
+        for i in range(count):
+            own[i] += to_token[i] - largest
+        offset += largest
+    return float(offset + _log_add(blanks[count], tokens[count]))
+
+
+@vectorised
+def _subtract_posteriors(
+    log_probs: Array, ids: Array, alpha: Array, beta: Array, probabilities: Array
+) -> None:
+    """A frame's posteriors add up to one, so its offsets need not be known."""
+    count, last = len(ids), len(log_probs) - 1
+    states = np.empty(2 * count + 1, F32)
+    tokens, blanks = states[:count], states[count:]
+    for frame in range(len(log_probs)):
+        before, after, scores = alpha[frame], beta[last - frame], log_probs[frame]
+        for i in range(count):
+            tokens[i] = scores[ids[i]]
+        for i in range(count):
+            tokens[i] += before[1, i] + after[1, np.uintp(count - 1 - i)]
+        blank_score, largest, total = scores[0], _LOG_ZERO, F32(0)
+        for i in range(count + 1):
+            blanks[i] = before[0, i] + after[0, np.uintp(count - i)] + blank_score
+        for i in range(len(states)):
+            largest = larger(largest, states[i])
+        for i in range(len(states)):
+            states[i] = value = exp(states[i] - largest)
+            total += value
+        probabilities[frame, 0] -= blanks.sum() / total
+        for i in range(count):
+            if tokens[i] > F32(1e-9):
+                probabilities[frame, ids[i]] -= tokens[i] / total
+
+
+@inlined_fastmath
+def _log_add(a: np.float32, b: np.float32) -> Any:
+    return larger(a, b) + log1p(exp(-abs(a - b)))

@@ -39,6 +39,16 @@ def _has_bf16() -> bool:
     return "avx512_bf16" in _cpu_info()
 
 
+def prefers_own_loops(is_fp32: bool) -> bool:
+    """Whether `packed.py` beats the libraries: on one thread of x86, except against Intel's AMX."""
+    return torch.get_num_threads() == 1 and _suits_own_loops(is_fp32)
+
+
+@cache
+def _suits_own_loops(is_fp32: bool) -> bool:
+    return "avx2" in _cpu_info() and (is_fp32 or "amx_bf16" not in _cpu_info())
+
+
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """`a @ b + bias`, for `a` of (rows, inputs), `b` of (inputs, outputs), `bias` of (outputs,)."""
     if _prefers_onednn() and _convolution_is_faster(a, b, bias):

@@ -1,110 +1,122 @@
-"""Dropout, the residual sum and the next layer norm, fused in the forward and the backward pass."""
+"""Layer norm, and the residual connection with its dropout, as stages."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import DTypeLike
 
 from earsmith.compiled import vectorised
-from earsmith.models.cpu_kernels.arithmetic import (
-    F32,
-    Array,
-    as_array,
-    from_fp32,
-    random_bits,
-    to_fp32,
-)
-from earsmith.models.cpu_kernels.rows import grad_array, weight_array
+from earsmith.models.cpu_kernels.arithmetic import F32, Array, from_fp32, random_bits, to_fp32
+from earsmith.models.cpu_kernels.stages import Backward, Stage, chain, grad_array, weight_array
 
 
-class _Dropout(NamedTuple):
-    scale: F32
-    """The factor on the values that are kept."""
-    threshold: Any
-    """A value is kept if its 24 random bits are at least this int32."""
-    seed: int
+def layer_norm(norm: Any, dtype: DTypeLike) -> Stage:
+    """Applies an `nn.LayerNorm`, and gives its output in `dtype`."""
+    weight, bias = norm.weight, norm.bias
+
+    def forward(x: Array) -> tuple[Array, Backward]:
+        # `moments` has each row's mean and inverse deviation.
+        y, moments = np.empty(x.shape, dtype), np.empty((len(x), 2), F32)
+        _normalise(x, weight_array(weight), weight_array(bias), F32(norm.eps), y, moments)
+
+        def backward(gradient: Array) -> Array:
+            grads = grad_array(weight), grad_array(bias), np.empty_like(x)
+            _normalise_backward(x, gradient, weight_array(weight), moments, *grads)
+            return grads[-1]
+
+        return y, backward
+
+    return forward
 
 
-def add_and_norm(
-    x: Tensor, y: Tensor, scale: float, dropout: float, norm: Any
-) -> tuple[Tensor, Tensor]:
-    """`x + scale * dropout(y)` in fp32, and its layer norm in the dtype of `y`."""
+def residual(scale: float, dropout: float, *stages: Stage) -> Stage:
+    """`x + scale * dropout(stages(x))`, for `x` in fp32."""
+
+    def forward(x: Array) -> tuple[Array, Backward]:
+        y, inner_backward = chain(*stages)(x)
+        total, dtype, mask = np.empty_like(x), y.dtype, _mask(scale, dropout)
+        _add_masked(x.reshape(-1), y.reshape(-1), *mask, total.reshape(-1))
+
+        def backward(gradient: Array) -> Array:
+            gradient += inner_backward(_masked(gradient, mask, dtype))
+            return gradient
+
+        return total, backward
+
+    return forward
+
+
+def dropped(dropout: float) -> Stage:
+    """Dropout, with its output in fp32: the start of the residual stream."""
+
+    def forward(x: Array) -> tuple[Array, Backward]:
+        mask, dtype = _mask(1, dropout), x.dtype
+        return _masked(x, mask, F32), lambda gradient: _masked(gradient, mask, dtype)
+
+    return forward
+
+
+def _mask(scale: float, dropout: float) -> tuple[F32, Any, int]:
+    """The factor on the values that are kept, the least 24 random bits that keep one, a seed."""
     seed = int(torch.randint(1 << 31, ())) if dropout else 0
-    drop = _Dropout(F32(scale / (1 - dropout)), np.int32(dropout * (1 << 24)), seed)
-    result: tuple[Tensor, Tensor] = _AddAndNorm.apply(x, y, norm, drop, norm.weight, norm.bias)
-    return result
+    return F32(scale / (1 - dropout)), np.int32(dropout * (1 << 24)), seed
 
 
-class _AddAndNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor, norm: Any, drop: _Dropout, *_: Tensor) -> Any:
-        total, normed = torch.empty_like(x), torch.empty_like(y)
-        moments = np.empty((len(x), 2), F32)  # Each row's mean and inverse deviation.
-        weights = weight_array(norm.weight), weight_array(norm.bias), F32(norm.eps)
-        _forward(
-            as_array(x), as_array(y), *drop, *weights, as_array(total), as_array(normed), moments
-        )
-        ctx.save_for_backward(total)
-        ctx.extras = norm, drop, moments
-        return total, normed
-
-    @staticmethod
-    def backward(ctx: Any, grad_total: Tensor, grad_normed: Tensor) -> Any:
-        (total,), (norm, (scale, threshold, seed), moments) = ctx.saved_tensors, ctx.extras
-        grad_x, grad_y = torch.empty_like(total), torch.empty(total.shape, dtype=grad_normed.dtype)
-        grad_total, grad_normed = grad_total.contiguous(), grad_normed.contiguous()
-        inputs = as_array(total), as_array(grad_total), as_array(grad_normed)
-        grad_parameters = grad_array(norm.weight), grad_array(norm.bias)
-        outputs = *grad_parameters, as_array(grad_x), as_array(grad_y)
-        _backward(*inputs, weight_array(norm.weight), moments, scale, threshold, seed, *outputs)
-        return grad_x, grad_y, None, None, None, None
+def _masked(x: Array, mask: tuple[F32, Any, int], dtype: DTypeLike) -> Array:
+    _apply_mask(x.reshape(-1), *mask, (y := np.empty(x.shape, dtype)).reshape(-1))
+    return y
 
 
 @vectorised
-def _forward(
-    x: Array, y: Array, scale: F32, threshold: int, seed: int, weight: Array, bias: Array,
-    epsilon: F32, total: Array, normed: Array, moments: Array,
-) -> None:  # fmt: skip
+def _apply_mask(x: Array, scale: F32, threshold: int, seed: int, y: Array) -> None:
+    for i in range(len(x)):
+        is_kept = not threshold or random_bits(seed, i) >= threshold
+        y[i] = from_fp32(y, (scale if is_kept else F32(0)) * to_fp32(x[i]))
+
+
+@vectorised
+def _add_masked(x: Array, y: Array, scale: F32, threshold: int, seed: int, total: Array) -> None:
+    for i in range(len(x)):
+        is_kept = not threshold or random_bits(seed, i) >= threshold
+        total[i] = x[i] + (scale if is_kept else F32(0)) * to_fp32(y[i])
+
+
+@vectorised
+def _normalise(
+    x: Array, weight: Array, bias: Array, epsilon: F32, y: Array, moments: Array
+) -> None:
     width = x.shape[1]
     for row in range(len(x)):
         mean = variance = F32(0)
         for i in range(width):
-            mask = scale if random_bits(seed, row * width + i) >= threshold else F32(0)
-            total[row, i] = value = x[row, i] + mask * to_fp32(y[row, i])
-            mean += value
+            mean += to_fp32(x[row, i])
         mean /= F32(width)
         for i in range(width):
-            variance += (total[row, i] - mean) * (total[row, i] - mean)
+            variance += (to_fp32(x[row, i]) - mean) * (to_fp32(x[row, i]) - mean)
         inverse_std = F32(1) / np.sqrt(variance / F32(width) + epsilon)
         moments[row, 0], moments[row, 1] = mean, inverse_std
         for i in range(width):
-            normed[row, i] = from_fp32(
-                normed, (total[row, i] - mean) * inverse_std * weight[i] + bias[i]
-            )
+            standard = (to_fp32(x[row, i]) - mean) * inverse_std
+            y[row, i] = from_fp32(y, standard * weight[i] + bias[i])
 
 
 @vectorised
-def _backward(
-    total: Array, grad_total: Array, grad_normed: Array, weight: Array, moments: Array, scale: F32,
-    threshold: int, seed: int, grad_weight: Array, grad_bias: Array, grad_x: Array, grad_y: Array,
+def _normalise_backward(
+    x: Array, grad_y: Array, weight: Array, moments: Array, grad_weight: Array, grad_bias: Array,
+    grad_x: Array,
 ) -> None:  # fmt: skip
-    width = total.shape[1]
-    for row in range(len(total)):
+    width = x.shape[1]
+    for row in range(len(x)):
         mean, inverse_std, mean_grad, projection = moments[row, 0], moments[row, 1], F32(0), F32(0)
         for i in range(width):
-            standard, grad = (total[row, i] - mean) * inverse_std, to_fp32(grad_normed[row, i])
+            standard, grad = (to_fp32(x[row, i]) - mean) * inverse_std, to_fp32(grad_y[row, i])
             grad_weight[i] += grad * standard
             grad_bias[i] += grad
             mean_grad += grad * weight[i]
             projection += grad * weight[i] * standard
         mean_grad, projection = mean_grad / F32(width), projection * inverse_std / F32(width)
         for i in range(width):
-            centred = (
-                to_fp32(grad_normed[row, i]) * weight[i]
-                - mean_grad
-                - (total[row, i] - mean) * projection
-            )
-            grad_x[row, i] = value = grad_total[row, i] + centred * inverse_std
-            mask = scale if random_bits(seed, row * width + i) >= threshold else F32(0)
-            grad_y[row, i] = from_fp32(grad_y, mask * value)
+            grad = to_fp32(grad_y[row, i]) * weight[i]
+            centred = grad - mean_grad - (to_fp32(x[row, i]) - mean) * projection
+            grad_x[row, i] = from_fp32(grad_x, centred * inverse_std)

@@ -65,7 +65,7 @@ def test_the_fused_conformer_has_the_gradients_of_the_plain_one(
 
 def test_dropout_keeps_its_share_and_masks_the_gradient_alike():
     ones, stage = np.ones((2_000, 100), np.float32), residual(0.5, 0.2)
-    (first, backward), (second, _) = stage(ones), stage(ones)
+    (first, backward), (second, _) = stage(ones, []), stage(ones, [])
     assert np.array_equal(backward(ones.copy()), first)
     first, second = torch.from_numpy(first - 1), torch.from_numpy(second - 1)
     assert first.unique().tolist() == [0, 0.625]

@@ -43,6 +43,8 @@ class Architecture(Generic[Options]):
     """The values of --tune that it takes."""
     lasting_options: tuple[str, ...] | None = None
     """The options that --init takes over, if not all. The others are chosen as for any new run."""
+    added_options: tuple[str, ...] = ()
+    """Those that the first release lacks, and whose fallbacks describe its models."""
     epochs: int | None = None
     """The length of a run that is given none. By default it goes on while dev improves."""
     window_seconds: float = 0.0

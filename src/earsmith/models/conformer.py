@@ -23,6 +23,7 @@ from earsmith.models.cpu_kernels.rows import Rows, suits
 from earsmith.models.layers import (
     DepthwiseConv,
     Dropout,
+    Patches,
     SelfAttention,
     StackedFrames,
     ctc_head,
@@ -41,6 +42,10 @@ class ConformerOptions(Section):
     """Channels in each block. Raise it, with the layers, for a larger corpus."""
     layers: Count = 4
     """Conformer blocks."""
+    convolution_only: Annotated[int, Field(ge=0, le=1_024)] = 0
+    """The lowest so many blocks have no attention, which costs most on long clips."""
+    macaron: bool = True
+    """Whether a block begins with a feed-forward module, besides ending with one."""
     heads: Count = 4
     """Attention heads."""
     expansion: Count = 4
@@ -54,7 +59,9 @@ class ConformerOptions(Section):
     stride: Literal[2, 4, 6, 8] = 4
     """Feature frames (10 ms) per output frame. Lower it if clips are left out as cannot-align."""
     channels: Annotated[int, Field(ge=0, le=2_048)] = 0
-    """Channels of the subsampling convolutions; with 0, frames are only stacked and projected."""
+    """Channels of the subsampling convolutions; 0 takes `patch_channels`, which costs less."""
+    patch_channels: Annotated[int, Field(ge=0, le=2_048)] = 0
+    """Filters of a single subsampling convolution. With 0, frames are stacked and projected."""
     dropout: Probability = 0.1
     """Dropout on the output of each module. Raise it if the dev loss keeps rising."""
     intermediate_loss: Probability = 0.3
@@ -68,6 +75,8 @@ class ConformerOptions(Section):
     def _fits(self) -> "ConformerOptions":
         if self.width % (2 * self.heads):
             raise ValueError("width must be a multiple of twice the heads")
+        if self.patch_channels and self.bins < Patches.BAND_STRIDE:
+            raise ValueError(f"patch_channels needs at least {Patches.BAND_STRIDE} bins")
         if self.kernel % 2 == 0:
             raise ValueError("kernel must be odd")
         return self
@@ -81,13 +90,11 @@ class Conformer(Network):
         self.options, self.recomputes = options, False
         self.features = LogMel(options.bins, by_bin=options.by_bin)
         self.frame_samples = self.features.hop * options.stride
-        self.subsampling = (
-            _ConvSubsampling(options)
-            if options.channels
-            else StackedFrames(options.bins, options.width, options.stride)
-        )
+        self.subsampling = _subsampling_of(options)
         self.dropout = Dropout(options.dropout)
-        self.blocks = nn.ModuleList(_Block(options) for _ in range(options.layers))
+        self.blocks = nn.ModuleList(
+            _Block(options, attends=at >= options.convolution_only) for at in range(options.layers)
+        )
         self.norm = nn.LayerNorm(options.width)
         self.head = ctc_head(options.width, len(tokenizer))
 
@@ -120,7 +127,7 @@ class Conformer(Network):
         kept = [not augmentation.drops_layer(at, options.layerdrop) for at in range(options.layers)]
         blocks, wanted = list(compress(self.blocks, kept)), [sum(kept), sum(kept[: len(kept) // 2])]
         with torch.autocast("cpu", enabled=False):
-            found = [fused.project(x, self.subsampling.projection, rows, options.dropout)]
+            found = [fused.project(x, self.subsampling, rows, options.dropout)]
             for block in blocks:
                 found.append(fused.block_pass(found[-1], block, rows, rotary, options.dropout))
             return [fused.logits(found[at], self.norm, self.head, rows) for at in wanted[:count]]
@@ -145,6 +152,14 @@ class Conformer(Network):
             else:
                 x = block(x, valid, angles)
         return middle, x
+
+
+def _subsampling_of(options: ConformerOptions) -> "_ConvSubsampling | Patches | StackedFrames":
+    if options.channels:
+        return _ConvSubsampling(options)
+    if options.patch_channels:
+        return Patches(options.bins, options.patch_channels, options.width, options.stride)
+    return StackedFrames(options.bins, options.width, options.stride)
 
 
 class _ConvSubsampling(nn.Module):
@@ -183,12 +198,13 @@ class _ConvSubsampling(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, options: ConformerOptions) -> None:
+    def __init__(self, options: ConformerOptions, *, attends: bool) -> None:
         super().__init__()
-        width = options.width
-        self.first, self.last = (feed_forward(width, width * options.expansion) for _ in range(2))
-        self.attention_norm = nn.LayerNorm(width)
-        self.attention = SelfAttention(width, options.heads)
+        width, inner = options.width, options.width * options.expansion
+        self.first = feed_forward(width, inner) if options.macaron else None
+        self.last = feed_forward(width, inner)
+        self.attention_norm = nn.LayerNorm(width) if attends else None
+        self.attention = SelfAttention(width, options.heads) if attends else None
         self.gate = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
         self.convolution = nn.Sequential(
             DepthwiseConv(width, options.kernel),
@@ -197,18 +213,16 @@ class _Block(nn.Module):
             nn.Linear(width, width),
         )
         self.dropout = Dropout(options.dropout)
+        outputs = [module[-1] for module in (self.first, self.convolution, self.last) if module]
         with torch.no_grad():
-            for output in (
-                self.first[-1],
-                self.attention.outward,
-                self.convolution[-1],
-                self.last[-1],
-            ):
+            for output in outputs + ([self.attention.outward] if self.attention else []):
                 for parameter in output.parameters():
                     parameter.mul_(0.1)
 
     def forward(self, x: Tensor, valid: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
-        x = torch.add(x, self.dropout(self.first(x)), alpha=0.5)
-        x = x + self.dropout(self.attention(self.attention_norm(x), valid, angles))
+        if self.first:
+            x = torch.add(x, self.dropout(self.first(x)), alpha=0.5)
+        if self.attention and self.attention_norm:
+            x = x + self.dropout(self.attention(self.attention_norm(x), valid, angles))
         x = x + self.dropout(self.convolution(self.gate(x) * valid[..., None]))
         return torch.add(x, self.dropout(self.last(x)), alpha=0.5)

@@ -7,10 +7,13 @@ corpora and machines that are too small for those sizes.
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.decoding.frames import frames_needed
 from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.conformer import Conformer, ConformerOptions
-from earsmith.settings.loading import Tables
+from earsmith.settings.loading import Tables, merged
 from earsmith.text.vocabulary import Tokenizer, Vocabulary, characters_of, spread_rows
 
 # A larger model pays only if it gets this many epochs. Without a budget, a week is assumed.
@@ -18,21 +21,27 @@ WORTHWHILE_EPOCHS, DEFAULT_BUDGET_SECONDS = 30, 7 * 86_400
 ALIGNED_SHARE = 0.995
 # The most that one GPU takes in a step.
 GPU_SECONDS = 1_200
-# With this many epochs to spend, a small model gains more from finer frames than from more steps.
-AMPLE_EPOCHS = 120
-# A small corpus has few voices and microphones, so augmentation has to imitate more.
-SMALL_CORPUS_AUGMENT = {
+# A corpus of commands has at most so many distinct words in a sample of so many clips.
+COMMAND_WORDS, WORDS_SAMPLE_CLIPS = 250, 5_000
+# Besides the letters, there are this many subwords for each square root of an hour, and no fewer
+# than at five hours.
+SUBWORDS_PER_ROOT_HOUR, LEAST_SUBWORDS = 16, 36
+# Attention and a second CTC loss cost as the square of a clip's length. From this mean length, a
+# CPU's time is better spent on more steps.
+LONG_CLIP_SECONDS = 8
+# Augmentation is at its least for a run of so few epochs, and at its full strength from so many.
+FEW_EPOCHS, MANY_EPOCHS, LEAST_STRENGTH = 6, 100, 0.1
+# These imitate other voices and microphones, which pays even in a short run. So they fall only
+# half as far as the masks do.
+VOICES = {
     "speed": 0.15,
     "frequency_warp": 0.12,
     "frequency_sway": 0.03,
     "colour_db": 4.0,
-    "time_masks": 4,
-    "time_mask": 0.06,
     "level_db": 8.0,
-    # Without joining, the model learns where in a sentence each word stands,
-    # and fails on long recordings.
-    "join": 1.0,
+    "time_warp": 0.2,
 }
+MASKS = {"frequency_mask": 0.2, "time_mask": 0.06}
 
 
 @dataclass(frozen=True)
@@ -48,15 +57,19 @@ class Size:
     learning_rate: float
     warmup_steps: int
     subwords: int
+    macaron: bool = True
+    least_clips: int = 8
 
     @property
     def parameters(self) -> int:
-        return ((7 + 4 * self.expansion) * self.layers + 10) * self.width**2
+        """Roughly. A block without the first feed-forward module mostly lacks attention too."""
+        per_block = 7 + 4 * self.expansion if self.macaron else 3 + 2 * self.expansion
+        return (per_block * self.layers + 10) * self.width**2
 
 
 SIZES = {
-    "tiny": Size(128, 3, 4, 2, 7, 0, 0, 40, 2e-3, 200, 256),
-    "mini": Size(144, 8, 4, 4, 15, 0, 8, 150, 1.5e-3, 1_000, 256),
+    "tiny": Size(128, 6, 4, 2, 15, 0, 0, 80, 6e-3, 200, 256, macaron=False, least_clips=6),
+    "mini": Size(144, 8, 4, 4, 15, 0, 8, 150, 4e-3, 1_000, 256),
     "small": Size(176, 16, 4, 4, 31, 176, 50, 600, 1.5e-3, 5_000, 1_024),
     "medium": Size(256, 18, 4, 4, 31, 256, 300, 1_200, 1.2e-3, 10_000, 1_024),
     "large": Size(512, 19, 8, 4, 31, 256, 800, 2_400, 1e-3, 10_000, 1_024),
@@ -77,45 +90,84 @@ def _defaults(workload: Workload) -> Tables:
     )
     size = SIZES[name]
     most = min(size.batch_seconds, GPU_SECONDS) if workload.gpus else size.batch_seconds
-    batch = workload.batch_seconds(most, clips=8, parameters=size.parameters)
-    is_small = size.channels == 0
-    seconds = (workload.budget_seconds or DEFAULT_BUDGET_SECONDS) * workload.throughput(
-        size.parameters
-    )
-    is_ample = is_small and seconds >= AMPLE_EPOCHS * workload.hours * 3600
+    batch = workload.batch_seconds(most, clips=size.least_clips, parameters=size.parameters)
     # A script with thousands of characters, such as Chinese, gains nothing from subwords.
-    many_characters = len(characters_of(workload.targets)) > 0.75 * size.subwords
-    return {
+    letters = len(characters_of(workload.targets))
+    common: Tables = {
         "model": {
-            **{key: getattr(size, key) for key in ("width", "layers", "heads", "expansion")},
-            # On a CPU, convolutional subsampling would take half of each step.
-            "channels": size.channels if workload.gpus else 0,
-            "stride": 4 if is_ample else 8,
-            "kernel": max(size.kernel, 15) if is_ample else size.kernel,
-            "by_bin": not is_small,
-            "bins": 64 if is_small else 80,
-            # On top of its augmentation, dropout holds the smallest model back.
-            "dropout": 0.0 if name == "tiny" else 0.1,
+            key: getattr(size, key)
+            for key in ("width", "layers", "heads", "expansion", "kernel", "macaron")
         },
-        "text": {
-            "vocabulary": "characters" if many_characters else "subwords",
-            "subwords": size.subwords,
-        },
+        "text": {"vocabulary": "characters" if letters > 0.75 * size.subwords else "subwords"},
         "batch": {"seconds": batch},
         "optimizer": {
             "learning_rate": round(
                 size.learning_rate * min(2 * batch / size.batch_seconds, 1) ** 0.5, 5
             ),
-            "weight_decay": 0.2 if is_small else 0.01,
         },
         "schedule": {"warmup_steps": size.warmup_steps, "decay": 0.5},
-        "augment": SMALL_CORPUS_AUGMENT if is_small else _published_augment(name),
+    }
+    if size.channels:
+        return merged(common, _published(workload, name))
+    return merged(common, _for_few_hours(workload, name, batch, letters))
+
+
+def _published(workload: Workload, name: str) -> Tables:
+    masks = {"frequency_mask": 0.34, "time_masks": 5 if name == "small" else 10}
+    return {
+        "model": {
+            # On a CPU, these subsampling convolutions would take half of each step.
+            "channels": SIZES[name].channels if workload.gpus else 0,
+            "stride": 8,
+            "by_bin": True,
+            "bins": 80,
+            "dropout": 0.1,
+        },
+        "text": {"subwords": SIZES[name].subwords},
+        "optimizer": {"weight_decay": 0.01},
+        "augment": {**masks, "time_warp": 0.0, "frequency_warp": 0.0},
     }
 
 
-def _published_augment(name: str) -> Tables:
-    masks = {"frequency_mask": 0.34, "time_masks": 5 if name == "small" else 10}
-    return {**masks, "time_warp": 0.0, "frequency_warp": 0.0}
+def _for_few_hours(workload: Workload, name: str, batch_seconds: float, letters: int) -> Tables:
+    size, asked = SIZES[name], workload.asked
+    sample = workload.targets.take(spread_rows(len(workload.targets), WORDS_SAMPLE_CLIPS))
+    words = {word for text in sample.to_pylist() for word in text.split()}
+    subwords = max(round(SUBWORDS_PER_ROOT_HOUR * workload.hours**0.5), LEAST_SUBWORDS)
+    strength = _strength(workload.expected_epochs(size.parameters, batch_seconds))
+    is_costly = not workload.gpus and np.mean(workload.samples) >= LONG_CLIP_SECONDS * SAMPLE_RATE
+    layers = asked.get("layers", size.layers)
+    convolution_only = layers if is_costly and "heads" not in asked else 2 * layers // 3
+    return {
+        "model": {
+            "convolution_only": convolution_only if name == "tiny" else 0,
+            "patch_channels": 0 if asked.get("channels") else 32,
+            "channels": 0,
+            "intermediate_loss": 0.0 if is_costly else 0.3,
+            "stride": 4,
+            # Standardising each bin removes the microphone, but also what tells commands apart.
+            "by_bin": len(words) > COMMAND_WORDS and "level_db" not in workload.asked_augment,
+            "bins": 64,
+            # On top of its augmentation, dropout holds the smallest model back.
+            "dropout": 0.0 if name == "tiny" else round(0.1 * strength, 2),
+        },
+        "text": {"subwords": min(letters + subwords, size.subwords)},
+        "optimizer": {"name": "muon", "weight_decay": 0.1},
+        "augment": {
+            **{key: round(most * (1 + strength) / 2, 3) for key, most in VOICES.items()},
+            **{key: round(most * strength, 3) for key, most in MASKS.items()},
+            "time_masks": 4,
+            # Without joining, the model learns where in a sentence each word stands,
+            # and fails on long recordings.
+            "join": 1.0,
+        },
+    }
+
+
+def _strength(epochs: float) -> float:
+    """Of the regularisation, from LEAST_STRENGTH to 1, evenly in the logarithm of the epochs."""
+    known = np.log([FEW_EPOCHS, MANY_EPOCHS])
+    return float(np.interp(np.log(epochs), known, [LEAST_STRENGTH, 1]))
 
 
 def _fit(workload: Workload, options: ConformerOptions, tokenizer: Tokenizer) -> Tables:
@@ -130,4 +182,11 @@ def _fit(workload: Workload, options: ConformerOptions, tokenizer: Tokenizer) ->
     return {"stride": next(enough)}
 
 
-ARCHITECTURE = Architecture(ConformerOptions, _defaults, Conformer, family="ctc", fit=_fit)
+ARCHITECTURE = Architecture(
+    ConformerOptions,
+    _defaults,
+    Conformer,
+    family="ctc",
+    fit=_fit,
+    added_options=("convolution_only", "macaron", "patch_channels"),
+)

@@ -76,6 +76,37 @@ class StackedFrames(nn.Module):
         return stacked(padded, self.span, self.stride)
 
 
+class Patches(nn.Module):
+    """Subsampling by one convolution over time and frequency, with a stride in both.
+
+    Its filters are shared over frequency, so a formant that another voice moves is still known.
+    """
+
+    BAND, BAND_STRIDE = 8, 4
+
+    def __init__(self, bins: int, channels: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.shape, self.strides = (2 * stride, self.BAND), (stride, self.BAND_STRIDE)
+        margin = (self.BAND - self.BAND_STRIDE) // 2
+        self.padding = margin, margin, stride // 2, 2 * stride - stride // 2 - 1
+        self.filters = nn.Linear(2 * stride * self.BAND, channels)
+        self.projection = nn.Linear(bins // self.BAND_STRIDE * channels, width)
+
+    def forward(self, features: Tensor, frames: Tensor) -> Tensor:
+        image = functional.pad(features, self.padding)[:, None]
+        kernel = self.filters.weight.view(-1, 1, *self.shape)
+        found = functional.silu(functional.conv2d(image, kernel, self.filters.bias, self.strides))
+        result: Tensor = self.projection(found.permute(0, 2, 3, 1).flatten(2))
+        return result
+
+    def stack(self, features: Tensor, frames: Tensor) -> Tensor:
+        """The inputs of the filters: (clips, output frames, bands * values of a patch)."""
+        patches = functional.pad(features, self.padding)
+        for axis, size, stride in zip((1, 2), self.shape, self.strides, strict=True):
+            patches = patches.unfold(axis, size, stride)
+        return patches.flatten(2)
+
+
 def residual_stream(x: Tensor) -> Tensor:
     """The input of a stack of residual layers, in fp32.
 

@@ -35,6 +35,8 @@ class Workload:
     budget_seconds: float | None
     epochs: int | None = None
     """The run's length, if the user gave it in epochs."""
+    max_steps: int | None = None
+    """Or in steps."""
     ranks: int = 1
     inherited: Tables = field(default_factory=dict)
     """The options of the model after --init."""
@@ -42,6 +44,7 @@ class Workload:
     """The outputs of the model after --init."""
     asked: Tables = field(default_factory=dict)
     """The user's own [model] table."""
+    asked_augment: Tables = field(default_factory=dict)
     asked_batch_seconds: float | None = None
     language: str = UNKNOWN
     memory_bytes: float = math.inf
@@ -57,6 +60,16 @@ class Workload:
             pace = self.throughput(parameters) / max(self.gpus, 1)
             seconds = min(seconds, self.budget_seconds * pace / BUDGET_STEPS)
         return math.ceil(max(seconds, clips * float(np.mean(self.samples)) / SAMPLE_RATE))
+
+    def expected_epochs(self, parameters: float, batch_seconds: float) -> float:
+        """How often a Conformer of this size will hear the corpus. Infinite for an open length."""
+        corpus_seconds = self.hours * 3600
+        if self.budget_seconds:
+            return self.budget_seconds * self.throughput(parameters) / corpus_seconds
+        if self.max_steps:
+            batch_seconds = self.asked_batch_seconds or batch_seconds * max(self.gpus, 1)
+            return self.max_steps * batch_seconds / corpus_seconds
+        return self.epochs or math.inf
 
     def throughput(self, parameters: float) -> float:
         """Roughly the audio seconds per second at which a Conformer of this size trains."""

@@ -4,14 +4,13 @@ gloo sends them through sockets, which takes a seventh of such a model's step.
 """
 
 import mmap
-import os
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from earsmith.parallel.shared_memory import shared_memory
 
 MIN_BYTES_PER_RANK = 20_000
 # Each rank reads every rank's values, so above this total gloo's ring moves fewer bytes.
@@ -44,25 +43,10 @@ def shared_sum(
 ) -> SharedSum | None:
     """Set up a sum of `count` fp32 values. Every rank must call this.
 
-    All get None if the size does not suit, or if any rank cannot map the memory. The memory is
-    anonymous, so it needs no /dev/shm and cannot outlive the job.
+    All get None if the size does not suit, or if any rank cannot map the memory.
     """
-    size_bytes, path_and_name, memory = 2 * ranks * 4 * count, None, None
     if not MIN_BYTES_PER_RANK <= 4 * count <= MAX_TOTAL_BYTES / ranks:
         return None
-    with ExitStack() as stack:
-        with suppress(AttributeError, OSError):
-            if rank == 0:
-                descriptor = os.memfd_create(name := f"earsmith-{os.urandom(16).hex()}")
-                stack.callback(os.close, descriptor)
-                os.posix_fallocate(descriptor, 0, size_bytes)
-                path_and_name = f"/proc/{os.getpid()}/fd/{descriptor}", name
-        path_and_name = gather(path_and_name)[0]
-        with suppress(OSError):
-            # In another container the same path may be another process's file, so check the name.
-            if path_and_name:
-                path, name = Path(path_and_name[0]), path_and_name[1]
-                if name in str(path.readlink()):
-                    memory = mmap.mmap(stack.enter_context(path.open("r+b")).fileno(), size_bytes)
-        is_shared = all(gather(memory is not None))
+    memory = shared_memory(2 * ranks * 4 * count, rank == 0, gather)
+    is_shared = all(gather(memory is not None))
     return SharedSum(memory, rank, ranks) if memory and is_shared else None

@@ -114,6 +114,8 @@ RULES = (
          "this model standardises its features, which removes the level"),
     Rule("augment.level_db", {ARCHITECTURE: "conformer_recipe", "model.by_bin": True},
          "standardising each bin removes the level", "set model.by_bin=false"),
+    Rule("model.patch_channels", {ARCHITECTURE: "conformer_recipe", "model.channels": bool},
+         "model.channels asks for several subsampling convolutions", "set that to 0"),
     Rule("execution.recompute",
          {ARCHITECTURE: _one_of("jasper", "deepspeech", "keywords", "audio_transformer")},
          "this model cannot compute its layers again", "lower execution.micro_batch_seconds"),

@@ -66,8 +66,8 @@ class BatchSettings(Section):
 
 
 class OptimizerSettings(Section):
-    name: Literal["adamw", "novograd", "sgd"] = "adamw"
-    """The optimiser. If you change it, retune the learning rate."""
+    name: Literal["adamw", "muon", "novograd", "sgd"] = "adamw"
+    """The optimiser. Muon leaves all but the hidden matrices to AdamW. Retune the rate with it."""
     learning_rate: NonNegativeFloat = 1e-3
     """The peak rate, held between warm-up and decay. Lower it if the loss diverges."""
     betas: tuple[Probability, Probability] = (0.9, 0.98)

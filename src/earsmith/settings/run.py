@@ -87,7 +87,7 @@ class CheckpointSettings(Section):
 
 class ExecutionSettings(Section):
     procs: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Training processes on this machine. Default: one per GPU, or one without GPUs."""
+    """Processes on this machine. Default: one per GPU; on CPUs one, or up to 4 for a Conformer."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Threads per process. Lower it on a shared machine. Default: its share of usable cores."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -19,6 +19,7 @@ from earsmith.settings.run import Settings
 from earsmith.store.reader import Clips
 from earsmith.text.languages import language_code
 from earsmith.text.vocabulary import Tokenizer, is_foreign
+from earsmith.training.early_checks import is_resolved
 from earsmith.training.hardware import Hardware
 from earsmith.training.recipe_effects import check_recipe_effects
 
@@ -70,10 +71,12 @@ def choose_recipe(
         cores=hardware.cores,
         budget_seconds=request.settings.length.budget,
         epochs=request.settings.length.epochs,
+        max_steps=request.settings.length.max_steps,
         ranks=hardware.ranks,
         inherited=_inherited_options(initial, architecture) if initial else {},
         inherited_tokens=tuple(initial.vocabulary["tokens"]) if initial else (),
         asked=request.overrides.get("model", {}),
+        asked_augment=request.overrides.get("augment", {}),
         asked_batch_seconds=request.settings.batch.seconds if asks_batch else None,
         language=language_code(request.settings.data.language or train.store.normaliser.language),
         memory_bytes=hardware.memory_bytes,
@@ -82,6 +85,8 @@ def choose_recipe(
     overrides = merged(request.overrides, {"model": {"name": name}})
     single = architecture.recipe(workload)
     defaults = merged(architecture.for_all_gpus(single, workload), {"model": workload.inherited})
+    if is_resolved(request):  # An option that an earlier release's file lacks is as it was then.
+        defaults = merged(defaults, {"model": _left_out(architecture, given.options)})
     for kind in augment.folders:
         defaults = merged(defaults, {"augment": FOLDER_DEFAULTS[kind]})
     growth = defaults["batch"]["seconds"] / single["batch"]["seconds"]
@@ -140,8 +145,15 @@ def _inherited_options(initial: ModelHeader, architecture: Architecture[Any]) ->
             f"The model after --init is a {initial.architecture}, and --model names another kind. "
             "Leave out --model."
         )
-    lasting = architecture.lasting_options or initial.options
-    return {key: value for key, value in initial.options.items() if key in lasting}
+    options = _left_out(architecture, initial.options) | initial.options
+    lasting = architecture.lasting_options or options
+    return {key: value for key, value in options.items() if key in lasting}
+
+
+def _left_out(architecture: Architecture[Any], options: Tables) -> Tables:
+    """The fallbacks of the options that were added after these were written."""
+    fields = architecture.options.model_fields
+    return {key: fields[key].default for key in architecture.added_options if key not in options}
 
 
 def _fine_tuning_rate(defaults: Tables, workload: Workload) -> Tables:

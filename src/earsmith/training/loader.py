@@ -24,7 +24,7 @@ from earsmith.families.recogniser import Audio
 from earsmith.features import devices
 from earsmith.features.augment import DRAWS_PER_CLIP
 from earsmith.features.waveform import ACOUSTIC_DRAWS, WaveformAugmenter
-from earsmith.machine.cores import usable_cores, usable_memory
+from earsmith.machine.cores import usable_cores
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.epoch import EpochPlan, Examples, perturbed, plan_epoch
 from earsmith.planning.mixing import draw_clips, of_drawn_clips
@@ -33,14 +33,13 @@ from earsmith.planning.shares import share_of
 from earsmith.planning.windows import PackedClips, plan_windows
 from earsmith.runs.sounds import as_sound, read_sounds, sounds_file
 from earsmith.store.by_corpus import corpus_numbers
+from earsmith.training.audio_cache import AudioCache
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.staging import copier_for
 
 # The loader is at least this many steps ahead, and more if they hold fewer examples than this.
 AHEAD_STEPS, AHEAD_EXAMPLES = 2, 48
 LEAST_READERS = 8  # Even on fewer cores, because on a cluster's file system they mostly wait.
-# A corpus whose decoded audio fits both of these is decoded only once.
-CACHE_BYTES, CACHE_MEMORY_SHARE = 1_000_000_000, 0.1
 # A window's target may be prompted with the text of up to this many clips before it.
 EARLIER_CLIPS = 12
 # With fewer cores for a rank on a CPU, threads that add noise ahead would only interrupt its step.
@@ -136,9 +135,7 @@ class Loader:
         self._copy_thread = ThreadPoolExecutor(1)
         # For each coming step: its number of examples, and the call that waits for it.
         self._ahead: deque[tuple[int, Callable[[], LoadedStep]]] = deque()
-        room = min(CACHE_BYTES, CACHE_MEMORY_SHARE * usable_memory() / group.info.local_size)
-        self._caches = 4 * int(plan.train.samples.sum()) * plan.corpus_scale <= room
-        self._cache: dict[int, _Example] = {}
+        self._cache = AudioCache(plan.train, group, plan.corpus_scale)
         self._augmenter = _augmenter_of(plan)
         has_spare_cores = devices.is_gpu(group.device) or cores >= AUGMENT_AHEAD_CORES
         self._augments_ahead = self._augmenter.has_acoustics and has_spare_cores
@@ -163,9 +160,8 @@ class Loader:
 
     def fill_cache(self) -> None:
         """For a trial, which has to time the later epochs and not the first."""
-        if self._caches:
-            for _ in self._readers.map(self._clip, range(len(self._plan.train))):
-                self._group.watchdog.feed()
+        for _ in self._readers.map(self._touch, range(self._cache.count * self._needs_audio)):
+            self._group.watchdog.feed()
 
     def close(self) -> None:
         for pool in (self._copy_thread, self._readers):
@@ -206,7 +202,7 @@ class Loader:
 
     def _start_loading(self, rows: list[int], samples: int) -> _Example | Future[_Example]:
         """A thread would cost more than an example that needs no decoding and no resampling."""
-        if self._model.perturbs_speed and all(row in self._cache for row in rows):
+        if self._model.perturbs_speed and all(map(self._cache.has, rows)):
             return self._example(rows, samples)
         return self._readers.submit(self._example, rows, samples)
 
@@ -271,9 +267,8 @@ class Loader:
         return audio
 
     def _clip(self, row: int) -> _Example:
-        if (clip := self._cache.get(row)) is None:
-            audio = self._plan.train.audio(row) if self._needs_audio else np.zeros(0, np.float32)
-            clip = _Example(audio, self._targets[row])
-            if self._caches:
-                self._cache[row] = clip
-        return clip
+        audio = self._cache.audio(row) if self._needs_audio else np.zeros(0, np.float32)
+        return _Example(audio, self._targets[row])
+
+    def _touch(self, row: int) -> None:
+        self._cache.audio(row)

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from earsmith.models.tensors import Layout
 from earsmith.parallel.shards import local, sum_over_shards_
 from earsmith.settings.recipe import OptimizerSettings
+from earsmith.training.muon import Muon, hidden_matrices
 
 
 class NovoGrad(Optimizer):
@@ -49,19 +50,24 @@ def build_optimizer(
     network: nn.Module,
     settings: OptimizerSettings,
     rate_factor: Callable[[str], float] = lambda _: 1.0,
+    precision: torch.dtype = torch.float32,
 ) -> Optimizer:
     """Frozen parameters are included. They get state only once they get a gradient.
 
     `rate_factor` is given a parameter's name. Each group has its own, for `set_rate`.
     """
-    grouped, rate = defaultdict[tuple[float, float], list[Tensor]](list), settings.learning_rate
+    grouped = defaultdict[tuple[float, float, bool], list[Tensor]](list)
+    rate, hidden = settings.learning_rate, set(hidden_matrices(network))
     for name, parameter in network.named_parameters():
         decay = settings.weight_decay if parameter.dim() > 1 else 0.0
-        grouped[decay, rate_factor(name)].append(parameter)
+        is_hidden = settings.name == "muon" and parameter in hidden
+        grouped[decay, rate_factor(name), is_hidden].append(parameter)
     groups = [
-        {"params": parameters, "weight_decay": decay, "rate_factor": factor}
-        for (decay, factor), parameters in grouped.items()
+        {"params": parameters, "weight_decay": decay, "rate_factor": factor, "is_hidden": is_hidden}
+        for (decay, factor, is_hidden), parameters in grouped.items()
     ]
+    if settings.name == "muon":
+        return Muon(groups, rate, settings.betas, precision)
     if settings.name == "novograd":
         return NovoGrad(groups, rate, settings.betas)
     if settings.name == "sgd":

@@ -30,7 +30,6 @@ from earsmith.runs.state import StoreFacts, stores_recorded_in
 from earsmith.settings.cluster import Cluster
 from earsmith.settings.loading import flattened, validated
 from earsmith.settings.names import AUTO, is_class, is_on_hub
-from earsmith.settings.run import ExecutionSettings
 from earsmith.store.combined import stated_language
 from earsmith.store.remote import RemoteStore, holds_store, store_at, whole_copy
 from earsmith.text.languages import language_code
@@ -41,6 +40,7 @@ from earsmith.training.early_checks import (
     check_model,
     check_settings,
 )
+from earsmith.training.processes import default_procs
 from earsmith.training.refused_run import removed_if_refused
 
 FINISHED_ALREADY = "{} is finished already. To go on, ask for more epochs, steps or budget."
@@ -67,7 +67,7 @@ def train_here(request: TrainRequest, callbacks: Sequence[Callback]) -> TrainRes
             cleanup.enter_context(removed_if_refused(request.run))
         if node:
             return supervise_node(replace(request, is_submitted=True), chain, node, stops)
-        if is_alone and (count := execution.procs or _count_gpus(execution)) > 1:
+        if is_alone and (count := execution.procs or default_procs(request)) > 1:
             ranks = LocalRanks([[]] * count)
             return supervise(request, ranks, stops, restarts=execution.restarts, on_event=on_event)
         if rank and execution.procs not in (None, rank.local_size):
@@ -198,14 +198,6 @@ def _is_finished(request: TrainRequest) -> bool:
 
         return is_finished(request.run, continued_settings(request))
     return False
-
-
-def _count_gpus(execution: ExecutionSettings) -> int:
-    if execution.device == "cpu":
-        return 0
-    import torch
-
-    return torch.cuda.device_count()
 
 
 def _trial_folder(run: Run, is_alone: bool, cleanup: ExitStack) -> Path:

@@ -14,7 +14,8 @@ from torch import Tensor
 from earsmith.compiled import inlined, vectorised
 
 Array = NDArray[Any]
-F32, BF16 = np.float32, np.int16
+F32 = np.float32
+BF16 = np.int16
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
 _intrinsic: Any = intrinsic
 

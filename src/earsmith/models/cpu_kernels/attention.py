@@ -41,10 +41,11 @@ def attention(heads: int, bounds: Array, rotary: Array) -> Stage:
         _merge_heads(parts, bounds, starts, x)
         return x.reshape(len(x), -1)
 
-    def forward(x: Array) -> tuple[Array, Backward]:
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         _rotate(x, bounds, rotary, F32(1))
         parts, weights = split(x, 3), np.empty((heads, weight_starts[-1]), x.dtype)
         _attend(parts, *spans, weights, attended := np.empty(parts.shape[1:], F32))
+        kept += parts, weights
 
         def backward(gradient: Array) -> Array:
             grad_parts = np.zeros(parts.shape, F32)

@@ -13,16 +13,26 @@ from earsmith.models.cpu_kernels.convolution import gated_convolution, silu
 from earsmith.models.cpu_kernels.linear import linear
 from earsmith.models.cpu_kernels.norm import dropped, layer_norm, residual
 from earsmith.models.cpu_kernels.rows import Rows
-from earsmith.models.cpu_kernels.stages import Stage, chain, run
-from earsmith.models.layers import rotary_angles
+from earsmith.models.cpu_kernels.stages import Stage, chain, reshaped, run
+from earsmith.models.layers import Patches, rotary_angles
 
 _STORED = {torch.float32: F32, torch.bfloat16: BF16}
 
 
-def project(x: Tensor, projection: Any, rows: Rows, dropout: float) -> Tensor:
-    """From the padded (clips, frames, channels) of the subsampling to the first activations."""
-    stage = chain(linear(projection, input_gradient=x.requires_grad), dropped(dropout))
-    return run(stage, rows.pack(x.to(rows.dtype)), projection.parameters())
+def project(x: Tensor, subsampling: Any, rows: Rows, dropout: float) -> Tensor:
+    """From the padded (clips, frames, channels) of `subsampling.stack` to the first activations."""
+    x, projection = rows.pack(x.to(rows.dtype)), subsampling.projection
+    if not isinstance(subsampling, Patches):
+        stage = chain(linear(projection, input_gradient=x.requires_grad), dropped(dropout))
+        return run(stage, x, projection.parameters())
+    stage = chain(
+        linear(subsampling.filters, input_gradient=False),
+        silu,
+        reshaped(projection.in_features),
+        linear(projection),
+        dropped(dropout),
+    )
+    return run(stage, x.view(-1, subsampling.filters.in_features), subsampling.parameters())
 
 
 def block_pass(x: Tensor, block: Any, rows: Rows, rotary: Array, dropout: float) -> Tensor:
@@ -57,12 +67,15 @@ def _block_stage(block: Any, rows: Rows, rotary: Array, dropout: float) -> Stage
         stages = layer_norm(norm, dtype), linear(inward), silu, linear(outward)
         return residual(0.5, dropout, *stages)
 
-    attend = (
-        layer_norm(block.attention_norm, dtype),
-        linear(block.attention.inward),
-        attention(block.attention.heads, rows.bounds, rotary),
-        linear(block.attention.outward),
-    )
+    modules = [feed_forward(*block.first)] if block.first else []
+    if block.attention:
+        attend = (
+            layer_norm(block.attention_norm, dtype),
+            linear(block.attention.inward),
+            attention(block.attention.heads, rows.bounds, rotary),
+            linear(block.attention.outward),
+        )
+        modules.append(residual(1, dropout, *attend))
     (gate_norm, gate, _), (depthwise, inner_norm, _, outward) = block.gate, block.convolution
     convolve = (
         layer_norm(gate_norm, dtype),
@@ -72,9 +85,4 @@ def _block_stage(block: Any, rows: Rows, rotary: Array, dropout: float) -> Stage
         silu,
         linear(outward),
     )
-    return chain(
-        feed_forward(*block.first),
-        residual(1, dropout, *attend),
-        residual(1, dropout, *convolve),
-        feed_forward(*block.last),
-    )
+    return chain(*modules, residual(1, dropout, *convolve), feed_forward(*block.last))

@@ -16,9 +16,10 @@ from earsmith.models.cpu_kernels.arithmetic import (
 from earsmith.models.cpu_kernels.stages import Backward, Stage, grad_array, weight_array
 
 
-def silu(x: Array) -> tuple[Array, Backward]:
+def silu(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
     """Its input is overwritten."""
     _silu(x.reshape(-1), (y := np.empty_like(x)).reshape(-1))
+    kept.append(x)
 
     def backward(gradient: Array) -> Array:
         _multiply(gradient.reshape(-1), x.reshape(-1))
@@ -32,16 +33,18 @@ def gated_convolution(convolution: Any, bounds: Array) -> Stage:
 
     Clips are separated by half a kernel of zero rows, so no loop has to check for an edge.
     """
-    weight, bias, half_kernel = convolution.weight, convolution.bias, convolution.kernel_size[0] // 2
+    weight, bias = convolution.weight, convolution.bias
+    half_kernel = convolution.kernel_size[0] // 2
     clip_of_row = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     positions = np.arange(len(clip_of_row)) + half_kernel * clip_of_row
 
-    def forward(x: Array) -> tuple[Array, Backward]:
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         taps, halves = _padded_taps(weight_array(weight)[:, 0].T), x.reshape(len(x), 2, -1)
         gated = np.zeros((positions[-1] + len(taps) + 16, halves.shape[2]), F32)
         y = np.zeros((len(x), halves.shape[2]), x.dtype)
         _glu(halves, positions + half_kernel, gated)
         _convolve(gated, positions, taps, weight_array(bias), y)
+        kept += x, gated
 
         def backward(gradient: Array) -> Array:
             kernel, grad_y = weight_array(weight)[:, 0].T, np.zeros_like(gated)

@@ -56,7 +56,7 @@ class _Ctc(torch.autograd.Function):
 
 def _loss(log_probs: Array, ids: Array, probabilities: Array) -> float:
     """Also turns `probabilities` into the loss's gradient, by subtracting the posteriors."""
-    if len(log_probs) < max(len(ids) + np.count_nonzero(ids[1:] == ids[:-1]), 1):
+    if len(log_probs) < max(len(ids) + int((ids[1:] == ids[:-1]).sum()), 1):
         return math.inf
     if not np.isfinite(log_probs.sum()):
         return math.nan
@@ -115,7 +115,7 @@ def _paths(log_probs: Array, ids: Array, arriving: Array) -> float:
             own[i] = scores[ids[i]]
         for i in range(count):
             own[i] += to_token[i] - largest
-        offset += largest
+        offset += float(largest)
     return float(offset + _log_add(blanks[count], tokens[count]))
 
 

@@ -20,7 +20,7 @@ def linear(layer: Any, *, input_gradient: bool = True) -> Stage:
     """Applies an `nn.Linear` in the type of its input."""
     weight, bias = layer.weight, layer.bias
 
-    def forward(x: Array) -> tuple[Array, Backward]:
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         def backward(gradient: Array) -> Array:
             if weight.requires_grad:
                 _add_weight_gradient(gradient, x, grad_array(weight))
@@ -29,6 +29,7 @@ def linear(layer: Any, *, input_gradient: bool = True) -> Stage:
                 return gradient
             return product(gradient, cast(weight_array(weight), x.dtype))
 
+        kept.append(x)
         return product(x, cast(weight_array(weight), x.dtype).T, weight_array(bias)), backward
 
     return forward

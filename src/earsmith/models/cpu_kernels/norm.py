@@ -15,10 +15,11 @@ def layer_norm(norm: Any, dtype: DTypeLike) -> Stage:
     """Applies an `nn.LayerNorm`, and gives its output in `dtype`."""
     weight, bias = norm.weight, norm.bias
 
-    def forward(x: Array) -> tuple[Array, Backward]:
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         # `moments` has each row's mean and inverse deviation.
         y, moments = np.empty(x.shape, dtype), np.empty((len(x), 2), F32)
         _normalise(x, weight_array(weight), weight_array(bias), F32(norm.eps), y, moments)
+        kept.append(x)
 
         def backward(gradient: Array) -> Array:
             grads = grad_array(weight), grad_array(bias), np.empty_like(x)
@@ -33,8 +34,8 @@ def layer_norm(norm: Any, dtype: DTypeLike) -> Stage:
 def residual(scale: float, dropout: float, *stages: Stage) -> Stage:
     """`x + scale * dropout(stages(x))`, for `x` in fp32."""
 
-    def forward(x: Array) -> tuple[Array, Backward]:
-        y, inner_backward = chain(*stages)(x)
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
+        y, inner_backward = chain(*stages)(x, kept)
         total, dtype, mask = np.empty_like(x), y.dtype, _mask(scale, dropout)
         _add_masked(x.reshape(-1), y.reshape(-1), *mask, total.reshape(-1))
 
@@ -50,7 +51,7 @@ def residual(scale: float, dropout: float, *stages: Stage) -> Stage:
 def dropped(dropout: float) -> Stage:
     """Dropout, with its output in fp32: the start of the residual stream."""
 
-    def forward(x: Array) -> tuple[Array, Backward]:
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         mask, dtype = _mask(1, dropout), x.dtype
         return _masked(x, mask, F32), lambda gradient: _masked(gradient, mask, dtype)
 

@@ -2,6 +2,7 @@
 
 A stage returns its output and its own backward pass. That adds to the gradients of the stage's
 parameters, and returns the gradient of its input. It may overwrite the gradient that it is given.
+A stage also lists the arrays that it keeps for that pass, so that the memory probe can count them.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,22 +15,30 @@ from torch import Tensor
 from earsmith.models.cpu_kernels.arithmetic import Array, as_array, as_tensor
 
 Backward = Callable[[Array], Array]
-Stage = Callable[[Array], tuple[Array, Backward]]
+Stage = Callable[[Array, list[Array]], tuple[Array, Backward]]
 
 
 def chain(*stages: Stage) -> Stage:
-    def forward(x: Array) -> tuple[Array, Backward]:
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         backwards = []
         for stage in stages:
-            x, own = stage(x)
+            x, own = stage(x, kept)
             backwards.append(own)
 
         def backward(gradient: Array) -> Array:
-            while backwards:  # Each stage's activations are freed as soon as it is done.
+            while backwards:  # Autograd would keep them for as long as the loss exists.
                 gradient = backwards.pop()(gradient)
             return gradient
 
         return x, backward
+
+    return forward
+
+
+def reshaped(width: int) -> Stage:
+    def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
+        shape = x.shape
+        return x.reshape(-1, width), lambda gradient: gradient.reshape(shape)
 
     return forward
 
@@ -43,7 +52,8 @@ def run(stage: Stage, x: Tensor, parameters: Iterable[Tensor]) -> Tensor:
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, stage: Stage, x: Tensor, *_: Tensor) -> Tensor:
-        y, ctx.stage_backward = stage(as_array(x))
+        y, ctx.stage_backward = stage(as_array(x), kept := list[Array]())
+        ctx.save_for_backward(*map(as_tensor, kept))
         return as_tensor(y)
 
     @staticmethod

@@ -47,7 +47,7 @@ class ProcessGroup:
         self.step_group: Any = None
         """PyTorch's group for tensors on the device."""
         self._host_group: Any = None
-        self._shared: tuple[int, SharedSum | None] = 0, None
+        self._shared: dict[int, SharedSum | None] = {}
         if self.size > 1:
             self._setup_group = distributed.new_group(backend="gloo", timeout=SETUP_TIMEOUT)
 
@@ -130,12 +130,12 @@ class ProcessGroup:
                 distributed.all_reduce(values, group=self.step_group)
 
     def sum_gradients_(self, values: Tensor) -> None:
-        """As `sum_`, for the fp32 buffer that every step sums."""
+        """As `sum_`, for an fp32 buffer that every step sums."""
         is_local = self.device.type == "cpu" and self.info.local_size == self.size > 1
-        if is_local and self._shared[0] != len(values):
+        if is_local and len(values) not in self._shared:
             self.barrier()
-            self._shared = len(values), shared_sum(len(values), self.rank, self.size, self.gather)
-        if shared := self._shared[1]:
+            self._shared[len(values)] = shared_sum(len(values), self.rank, self.size, self.gather)
+        if shared := self._shared.get(len(values)):
             shared.sum_(values, lambda: self.sum_(torch.zeros(1)))
         else:
             self.sum_(values)

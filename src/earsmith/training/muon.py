@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.parallel.shards import local, own_rows, whole
 
 MOMENTUM = 0.95
@@ -54,37 +55,56 @@ class Muon(Optimizer):
         groups: Sequence[dict[str, Any]],
         lr: float,
         betas: tuple[float, float],
-        precision: torch.dtype,
+        *,
+        precision: torch.dtype = torch.float32,
+        ranks: ProcessGroup | None = None,
     ) -> None:
-        """Groups that are marked `is_hidden` are Muon's. `betas` are for the others."""
+        """Groups that are marked `is_hidden` are Muon's. `betas` are for the others.
+
+        Ranks on CPUs divide the orthogonalising, which is a large part of a small model's step.
+        """
         super().__init__(groups, {"lr": lr})
         others = [group for group in self.param_groups if not group["is_hidden"]]
-        self._adamw = AdamW(others, lr, betas, fused=True)
+        self._adamw = AdamW(others or [{"params": []}], lr, betas, fused=True)
         self._adamw.state = self.state
         self._dtype = precision if precision == torch.bfloat16 else torch.float32
+        self._ranks = ranks if ranks and ranks.size > 1 and ranks.device.type == "cpu" else None
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         self._adamw.step()
         for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for parameter in group["params"] if group["is_hidden"] else ():
-                if parameter.grad is not None:
-                    by_shape[parameter.shape].append(parameter)
-            for parameters in by_shape.values():
-                self._step_alike(parameters, group["lr"], group["weight_decay"])
+            trained = [one for one in group["params"] if one.grad is not None]
+            if group["is_hidden"] and trained:
+                self._step_matrices(trained, group["lr"], group["weight_decay"])
 
-    def _step_alike(self, parameters: list[Any], rate: float, weight_decay: float) -> None:
-        """Matrices of one shape share their products."""
+    def _step_matrices(self, parameters: list[Any], rate: float, weight_decay: float) -> None:
+        by_shape = defaultdict(list)
         for parameter in parameters:
+            by_shape[parameter.shape].append(parameter)
             if not self.state[parameter]:
                 self.state[parameter]["momentum"] = torch.zeros_like(parameter)
         momenta = [local(self.state[parameter]["momentum"]) for parameter in parameters]
         gradients = [local(parameter.grad) for parameter in parameters]
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
         torch._foreach_lerp_(gradients, momenta, MOMENTUM)  # Nesterov's look ahead.
-        stacked = torch.stack([whole(parameter.grad) for parameter in parameters])
-        updates = stacked.copy_(orthogonalised(stacked, self._dtype))
-        weights, size = list(map(local, parameters)), _ADAMW_RMS * max(stacked.shape[1:]) ** 0.5
-        torch._foreach_mul_(weights, 1 - rate * weight_decay)
-        torch._foreach_add_(weights, list(map(own_rows, updates, parameters)), alpha=-rate * size)
+        torch._foreach_mul_(list(map(local, parameters)), 1 - rate * weight_decay)
+        stacks = list(by_shape.values())
+        for alike, updates in zip(stacks, self._updates(stacks), strict=True):
+            size = rate * _ADAMW_RMS * max(updates.shape[1:]) ** 0.5
+            own = list(map(own_rows, updates, alike))
+            torch._foreach_add_(list(map(local, alike)), own, alpha=-size)
+
+    def _updates(self, stacks: list[list[Any]]) -> list[Tensor]:
+        """For each list of matrices of one shape, their orthogonalised gradients."""
+        sizes = [len(alike) * alike[0].numel() for alike in stacks]
+        flat, updates = local(stacks[0][0]).new_zeros(sum(sizes)), []
+        rank, ranks = (self._ranks.rank, self._ranks.size) if self._ranks else (0, 1)
+        for alike, part in zip(stacks, flat.split(sizes), strict=True):
+            updates.append(part.view(-1, *alike[0].shape))
+            if own := [whole(parameter.grad) for parameter in alike][rank::ranks]:
+                updates[-1][rank::ranks] = orthogonalised(torch.stack(own), self._dtype)
+            rank = (rank - len(alike)) % ranks  # Matrices are dealt in turn across the shapes.
+        if self._ranks:
+            self._ranks.sum_gradients_(flat)
+        return updates

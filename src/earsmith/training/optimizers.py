@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from earsmith.models.tensors import Layout
+from earsmith.parallel.process_group import ProcessGroup
 from earsmith.parallel.shards import local, sum_over_shards_
 from earsmith.settings.recipe import OptimizerSettings
 from earsmith.training.muon import Muon, hidden_matrices
@@ -50,7 +51,9 @@ def build_optimizer(
     network: nn.Module,
     settings: OptimizerSettings,
     rate_factor: Callable[[str], float] = lambda _: 1.0,
+    *,
     precision: torch.dtype = torch.float32,
+    group: ProcessGroup | None = None,
 ) -> Optimizer:
     """Frozen parameters are included. They get state only once they get a gradient.
 
@@ -67,7 +70,7 @@ def build_optimizer(
         for (decay, factor, is_hidden), parameters in grouped.items()
     ]
     if settings.name == "muon":
-        return Muon(groups, rate, settings.betas, precision)
+        return Muon(groups, rate, settings.betas, precision=precision, ranks=group)
     if settings.name == "novograd":
         return NovoGrad(groups, rate, settings.betas)
     if settings.name == "sgd":

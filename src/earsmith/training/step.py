@@ -63,7 +63,11 @@ class Stepper:
     ) -> None:
         self.model, self.engine, self.cache = model, engine, cache
         self.optimizer = build_optimizer(
-            model.trained_module, plan.settings.optimizer, model.rate_factor, precision
+            model.trained_module,
+            plan.settings.optimizer,
+            model.rate_factor,
+            precision=precision,
+            group=group,
         )
         if group.device.type == "cpu" and precision != torch.float32:
             normalise_in_fp32(model)

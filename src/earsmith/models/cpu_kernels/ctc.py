@@ -95,9 +95,9 @@ def _paths(log_probs: Array, ids: Array, arriving: Array) -> float:
     count, offset = len(ids), 0.0
     # The paths that leave a frame. `tokens[i + 1]` is token i, so that token 0 has one before it.
     blanks, tokens = np.full(count + 1, _LOG_ZERO), np.full(count + 1, _LOG_ZERO)
-    repeats = np.zeros(count, np.bool_)
+    skips = np.zeros(count, F32)  # A path cannot skip the blank between two equal tokens.
     for i in range(1, count):
-        repeats[i] = ids[i] == ids[i - 1]
+        skips[i] = _LOG_ZERO if ids[i] == ids[i - 1] else 0
     blanks[0], own = 0, tokens[1:]
     for frame in range(len(log_probs)):
         to_blank, to_token, scores = arriving[frame, 0], arriving[frame, 1], log_probs[frame]
@@ -106,8 +106,7 @@ def _paths(log_probs: Array, ids: Array, arriving: Array) -> float:
             to_blank[i] = value = _log_add(blanks[i], tokens[i])
             largest = larger(largest, value)
         for i in range(count):
-            after_blank, after_either = blanks[i], to_blank[i]
-            to_token[i] = _log_add(own[i], after_blank if repeats[i] else after_either)
+            to_token[i] = _log_add(own[i], larger(blanks[i], to_blank[i] + skips[i]))
         blank_score = scores[0] - largest
         for i in range(count + 1):
             blanks[i] = to_blank[i] + blank_score

@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,8 +13,18 @@ RANKS, COUNT = 3, 10_000
 
 def on_every_rank(work):
     barrier, values = threading.Barrier(RANKS, timeout=60), [None] * RANKS
+    started = [0] * RANKS
 
     def run(rank):
+        def start_barrier():
+            started[rank] += 1
+
+            def wait():
+                while min(started) < started[rank]:
+                    time.sleep(0.001)
+
+            return wait
+
         def gather(value):
             values[rank] = value
             barrier.wait()
@@ -21,7 +32,7 @@ def on_every_rank(work):
             barrier.wait()
             return found
 
-        return work(rank, shared_sum(COUNT, rank, RANKS, gather), barrier.wait)
+        return work(rank, shared_sum(COUNT, rank, RANKS, gather), start_barrier)
 
     with ThreadPoolExecutor(RANKS) as pool:
         return list(pool.map(run, range(RANKS)))
@@ -31,7 +42,8 @@ def on_every_rank(work):
 def test_every_rank_gets_each_steps_own_sum():
     def work(rank, shared, barrier):
         sums = [torch.full((COUNT,), 10.0 * step + rank) for step in range(50)]
-        for values in sums:
+        for step, values in enumerate(sums):
+            time.sleep(0.1 * (step == 10 * rank))  # The others stop watching, and wait.
             shared.sum_(values, barrier)
         return [values.unique().tolist() for values in sums]
 

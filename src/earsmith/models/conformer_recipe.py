@@ -13,6 +13,7 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.decoding.frames import frames_needed
 from earsmith.models.architecture import Architecture, Workload
 from earsmith.models.conformer import Conformer, ConformerOptions
+from earsmith.models.workload import BUDGET_STEPS
 from earsmith.settings.loading import Tables, merged
 from earsmith.text.vocabulary import Tokenizer, Vocabulary, characters_of, spread_rows
 
@@ -21,6 +22,8 @@ WORTHWHILE_EPOCHS, DEFAULT_BUDGET_SECONDS = 30, 7 * 86_400
 ALIGNED_SHARE = 0.995
 # The most that one GPU takes in a step.
 GPU_SECONDS = 1_200
+# Muon learns more from a step than AdamW does, and a step costs it more.
+MUON_BUDGET_STEPS = 3_000
 # A corpus of commands has at most so many distinct words in a sample of so many clips.
 COMMAND_WORDS, WORDS_SAMPLE_CLIPS = 250, 5_000
 # Besides the letters, there are this many subwords for each square root of an hour, and no fewer
@@ -58,7 +61,6 @@ class Size:
     warmup_steps: int
     subwords: int
     macaron: bool = True
-    least_clips: int = 8
 
     @property
     def parameters(self) -> int:
@@ -68,7 +70,7 @@ class Size:
 
 
 SIZES = {
-    "tiny": Size(128, 6, 4, 2, 15, 0, 0, 80, 6e-3, 200, 256, macaron=False, least_clips=6),
+    "tiny": Size(128, 6, 4, 2, 15, 0, 0, 120, 6e-3, 200, 256, macaron=False),
     "mini": Size(144, 8, 4, 4, 15, 0, 8, 150, 4e-3, 1_000, 256),
     "small": Size(176, 16, 4, 4, 31, 176, 50, 600, 1.5e-3, 5_000, 1_024),
     "medium": Size(256, 18, 4, 4, 31, 256, 300, 1_200, 1.2e-3, 10_000, 1_024),
@@ -90,7 +92,8 @@ def _defaults(workload: Workload) -> Tables:
     )
     size = SIZES[name]
     most = min(size.batch_seconds, GPU_SECONDS) if workload.gpus else size.batch_seconds
-    batch = workload.batch_seconds(most, clips=size.least_clips, parameters=size.parameters)
+    clips, steps = (8, BUDGET_STEPS) if size.channels else (6, MUON_BUDGET_STEPS)
+    batch = workload.batch_seconds(most, clips, size.parameters, steps)
     # A script with thousands of characters, such as Chinese, gains nothing from subwords.
     letters = len(characters_of(workload.targets))
     common: Tables = {

@@ -50,15 +50,18 @@ class Workload:
     memory_bytes: float = math.inf
     """Of one rank's device."""
 
-    def batch_seconds(self, most: float, clips: int, parameters: float | None = None) -> int:
+    def batch_seconds(
+        self, most: float, clips: int, parameters: float | None = None, steps: int = BUDGET_STEPS
+    ) -> int:
         """For the CPUs, or for one GPU.
 
-        It is up to `most` seconds: less if the steps would be too few, but at least `clips` clips.
+        It is up to `most` seconds: less if a budget would have fewer than `steps`, or an epoch too
+        few, but at least `clips` clips.
         """
         seconds = min(most, self.hours * 3600 / EPOCH_STEPS)
         if self.budget_seconds and parameters:
             pace = self.throughput(parameters) / max(self.gpus, 1)
-            seconds = min(seconds, self.budget_seconds * pace / BUDGET_STEPS)
+            seconds = min(seconds, self.budget_seconds * pace / steps)
         return math.ceil(max(seconds, clips * float(np.mean(self.samples)) / SAMPLE_RATE))
 
     def expected_epochs(self, parameters: float, batch_seconds: float) -> float:

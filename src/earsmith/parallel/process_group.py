@@ -136,7 +136,7 @@ class ProcessGroup:
             self.barrier()
             self._shared[len(values)] = shared_sum(len(values), self.rank, self.size, self.gather)
         if shared := self._shared.get(len(values)):
-            shared.sum_(values, lambda: self.sum_(torch.zeros(1)))
+            shared.sum_(values, self._start_barrier)
         else:
             self.sum_(values)
 
@@ -172,6 +172,16 @@ class ProcessGroup:
             if isinstance(error, distributed.DistError) or "gloo" in str(error).lower():
                 raise _peer_lost(self.info, error) from None
             raise
+
+    def _start_barrier(self) -> Callable[[], None]:
+        with self._collective():
+            work = distributed.all_reduce(torch.zeros(1), group=self.step_group, async_op=True)
+
+        def wait() -> None:
+            with self._collective():
+                work.wait()
+
+        return wait
 
     @contextmanager
     def _collective(self) -> Iterator[None]:

@@ -1,8 +1,8 @@
 """Evaluation on dev, shared among the ranks, and what follows from it: the best, and patience."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
 
 import numpy as np
@@ -30,6 +30,8 @@ MOST_BATCH_SECONDS, MOST_BATCH_WINDOWS = 400, 32
 # A pause waits for a batch. On a CPU it has as many windows as take this much work to train on.
 CPU_BATCH_FLOPS = 6e12
 RECENT_LOSSES = 4
+# Up to this much of dev stays decoded: for a small model, decoding is half of an evaluation.
+KEPT_SECONDS = 1_800
 # Above this error the output is still mostly empty, and only the loss shows any learning.
 UNTRAINED_ERROR = 0.9
 
@@ -50,6 +52,7 @@ class Evaluator(TrainerCallback):
     callbacks: CallbackList
     cache: FrozenCache | None = None
     """With `--tune head`: that of dev."""
+    _decoded: dict[int, Audio] = field(default_factory=dict)
 
     def between_steps(self) -> None:
         """Evaluate if it is due. An evaluation that a pause interrupts is due again afterwards."""
@@ -107,7 +110,7 @@ class Evaluator(TrainerCallback):
         self.group.barrier()
         dev, group, batches = self.plan.dev, self.group, self._batches()
         own = batches[group.rank :: group.size]
-        local_batches = zip(own, repeat([])) if self.cache else read_batches(dev, own)
+        local_batches = zip(own, repeat([])) if self.cache else self._read(own)
         targets = self.plan.family.targets(dev, self.plan.settings.text).to_pylist()
         local_results: list[tuple[int, DevResult]] = []
         self.model.eval()
@@ -122,6 +125,15 @@ class Evaluator(TrainerCallback):
             if self.stop_policy.reason:
                 return None
         return [DevResult(*result) for _, result in sorted(chain(*group.gather(local_results)))]
+
+    def _read(self, batches: list[list[int]]) -> Iterator[tuple[list[int], list[Audio]]]:
+        if all(row in self._decoded for rows in batches for row in rows):
+            yield from ((rows, [self._decoded[row] for row in rows]) for rows in batches)
+            return
+        for rows, audio in read_batches(self.plan.dev, batches):
+            if self.plan.dev.seconds <= KEPT_SECONDS:
+                self._decoded.update(zip(rows, audio, strict=True))
+            yield rows, audio
 
     def _validate(self, rows: list[int], audio: list[Audio], targets: list[str]) -> list[DevResult]:
         if not self.cache:

@@ -3,7 +3,7 @@ import os
 import shutil
 
 import pytest
-from support import contents_of
+from support import SMALL, contents_of
 
 import earsmith
 from earsmith.inference import transcript_files
@@ -90,7 +90,8 @@ def test_whatever_a_transcript_depends_on_has_it_done_again(redone, folder, own_
     assert (redone(own_run), redone(own_run)) == ([0, 1, 2], [])
     shutil.copy(folder / "a.wav", folder / "b.wav")
     assert redone(own_run) == [1]
-    earsmith.train(store, own_run, max_steps=501)
+    shutil.rmtree(own_run)
+    earsmith.train(store, own_run, max_steps=1, settings=SMALL)
     assert redone(own_run) == [0, 1, 2]
     for options in ({"hotwords": ["one"]}, {"lm": arpa, "lm_weight": 1}, {"format": "srt"}):
         assert (redone(own_run, **options), redone(own_run, **options)) == ([0, 1, 2], [])

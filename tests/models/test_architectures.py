@@ -186,7 +186,7 @@ def test_every_architecture_overfits_eight_real_clips(tmp_path, name, steps, mor
 
 
 @pytest.mark.parametrize("length", [{"max_steps": 1}, {"budget": 0.01}])
-@pytest.mark.parametrize(("width", "precision"), [(32, "fp32"), (128, "bf16")])
+@pytest.mark.parametrize(("width", "precision"), [(32, "fp32"), (192, "bf16")])
 def test_precision_follows_the_models_size_and_not_the_budget(
     store, tmp_path, monkeypatch, length, width, precision
 ):

@@ -1,4 +1,8 @@
 import itertools
+import os
+import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,7 +11,8 @@ from support import build_network
 from torch.nn import functional
 
 from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
-from earsmith.models.cpu_kernels import matmul, rows
+from earsmith.models.cpu_kernels import matmul, packed, rows
+from earsmith.models.cpu_kernels.arithmetic import as_array
 from earsmith.models.cpu_kernels.ctc import ctc_losses
 from earsmith.models.cpu_kernels.norm import residual
 from earsmith.settings.recipe import AugmentSettings
@@ -31,6 +36,7 @@ def gradients(network, samples, precision, seed):
     return {"logits": logits.detach(), **{name: p.grad for name, p in network.named_parameters()}}
 
 
+@pytest.mark.parametrize("has_own_loops", [False, True])
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)]
 )
@@ -40,11 +46,13 @@ def gradients(network, samples, precision, seed):
         {"kernel": 1, "layers": 1, "intermediate_loss": 0.0},
         {"kernel": 7, "layers": 3, "width": 24, "heads": 2},
         {"kernel": 31, "layers": 4, "layerdrop": 0.5, "channels": 4, "stride": 8},
+        {"layers": 2, "convolution_only": 1, "macaron": False, "patch_channels": 6, "bins": 30},
     ],
 )
 def test_the_fused_conformer_has_the_gradients_of_the_plain_one(
-    monkeypatch, options, precision, tolerance
+    monkeypatch, options, precision, tolerance, has_own_loops
 ):
+    monkeypatch.setattr(matmul, "prefers_own_loops", lambda _: has_own_loops)
     torch.manual_seed(0)
     network = build_network("conformer", {"width": 40, "dropout": 0.0} | options, VOCABULARY)
     for parameter in network.parameters():
@@ -89,6 +97,48 @@ def test_the_ctc_loss_and_its_gradient_are_pytorchs():
         own = theirs.isfinite()
         got, want = (torch.autograd.grad(3 * loss[own].sum(), logits)[0] for loss in (ours, theirs))
         torch.testing.assert_close(got[own], want[own], rtol=0, atol=1e-4)
+
+
+def test_the_ctc_gradient_stays_precise_over_a_long_clip():
+    torch.manual_seed(0)
+    logits, targets = (3 * torch.randn(1, 1_000, 30)).requires_grad_(), torch.randint(1, 30, (600,))
+    scores = logits.double().log_softmax(2).transpose(0, 1)
+    theirs = functional.ctc_loss(scores, targets, [1_000], [600], reduction="sum")
+    ours = ctc_losses(logits, torch.tensor([1_000]), [targets.tolist()])[0]
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-5)
+    got, want = (torch.autograd.grad(loss, logits)[0] for loss in (ours, theirs))
+    torch.testing.assert_close(got, want, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_packed_products_are_right_at_any_size_and_write_only_their_result(dtype):
+    chance = np.random.default_rng(0)
+    for _ in range(40):
+        count, half, width = chance.integers(1, chance.choice([9, 70, 420]), 3).tolist()
+        a, b, other = (
+            torch.from_numpy(chance.integers(-3, 4, shape)).to(dtype)
+            for shape in ((count, 2 * half), (2 * half, width), (count, width))
+        )
+        bias = torch.from_numpy(chance.integers(-3, 4, (1, width))).float()
+        for words in (packed.pack(as_array(b)), packed.pack_transposed(as_array(b.T.contiguous()))):
+            c = torch.full((count + 2, width), 7.0)
+            packed.multiply(as_array(a), words, as_array(bias), as_array(c[1:-1]))
+            assert torch.equal(c[1:-1], a.float() @ b.float() + bias)
+            assert (c[[0, -1]] == 7).all()
+        total = torch.ones(2 * half, width)
+        packed.add_transposed_product(as_array(a), as_array(other), as_array(total))
+        assert torch.equal(total, a.float().T @ other.float() + 1)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86")
+@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
+def test_they_are_right_on_a_cpu_with_narrower_vectors(tmp_path, name, features):
+    test = test_the_packed_products_are_right_at_any_size_and_write_only_their_result.__name__
+    numba = {"CPU_NAME": name, "CPU_FEATURES": features, "CACHE_DIR": str(tmp_path)}
+    environment = os.environ | {f"NUMBA_{key}": value for key, value in numba.items()}
+    command = [sys.executable, "-m", "pytest", "-q", f"{__file__}::{test}"]
+    subprocess.run(command, env=environment, check=True)
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])

@@ -53,8 +53,10 @@ def test_a_damaged_model_is_refused_by_every_command(own_run, store, tmp_path, n
 
 
 def test_whole_weights_of_another_step_are_refused(own_run):
-    (own_run / "model/model.safetensors").unlink()
-    shutil.copy(min((own_run / "best").iterdir()), own_run / "model/model.safetensors")
+    weights = own_run / "model/model.safetensors"
+    other = next(p for p in (own_run / "best").iterdir() if p.read_bytes() != weights.read_bytes())
+    weights.unlink()
+    shutil.copy(other, weights)
     with pytest.raises(earsmith.UserError, match="is damaged"):
         earsmith.load(own_run)
 

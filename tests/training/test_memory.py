@@ -42,7 +42,7 @@ def test_one_clip_that_runs_out_of_memory_turns_recomputing_on(
         raise torch.OutOfMemoryError
 
     calls, forward = [], _Block.forward
-    monkeypatch.setattr("earsmith.models.conformer.encode", full)
+    monkeypatch.setattr("earsmith.models.cpu_kernels.conformer.block_pass", full)
     monkeypatch.setattr(_Block, "forward", lambda *given: calls.append(1) or forward(*given))
     earsmith.train(store, tmp_path, max_steps=1, settings=SMALL)
     assert "now recomputes activations" in capsys.readouterr().err

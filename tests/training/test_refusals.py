@@ -11,6 +11,7 @@ from support import SMALL, contents_of, write_files
 
 import earsmith
 from earsmith.launch.request import TrainRequest
+from earsmith.models.conformer import ConformerOptions
 from earsmith.models.pretrained.wav2vec2_network import Wav2Vec2Options
 from earsmith.models.pretrained.whisper_network import WhisperOptions
 from earsmith.models.registry import PRESETS
@@ -51,7 +52,7 @@ def recipe_of(store, tmp_path_factory):
 def test_every_rule_names_settings_that_exist():
     keys = keys_of(Settings) + keys_of(Wav2Vec2Options, "model") + keys_of(WhisperOptions, "model")
     named = {key for rule in RULES for key in (*rule.keys.split(), *rule.when) if "." in key}
-    assert named - set(keys) == {"model.by_bin"}
+    assert named <= {*keys, *keys_of(ConformerOptions, "model")}
 
 
 @pytest.mark.parametrize(

@@ -127,5 +127,5 @@ def test_a_run_that_continues_on_other_hardware_keeps_its_own(store, tmp_path, m
         earsmith.train(store, tmp_path, **given, callbacks=[PauseAt(1)])
     before = read_settings(Run(tmp_path))
     earsmith.train(store, tmp_path, **given)
-    assert (before.batch.seconds, before.batch.buckets, len(steps_of(tmp_path))) == (160, 4, 2)
+    assert (before.batch.seconds, before.batch.buckets, len(steps_of(tmp_path))) == (480, 4, 2)
     assert read_settings(Run(tmp_path)) == before

@@ -96,6 +96,9 @@ def _defaults(workload: Workload) -> Tables:
     batch = workload.batch_seconds(most, clips, size.parameters, steps)
     # A script with thousands of characters, such as Chinese, gains nothing from subwords.
     letters = len(characters_of(workload.targets))
+    rate = size.learning_rate * min(2 * batch / size.batch_seconds, 1) ** 0.5
+    if not size.channels and workload.overrides.get("optimizer", {}).get("name", "muon") != "muon":
+        rate /= 2  # Other optimisers are less stable at Muon's rate.
     common: Tables = {
         "model": {
             key: getattr(size, key)
@@ -103,11 +106,7 @@ def _defaults(workload: Workload) -> Tables:
         },
         "text": {"vocabulary": "characters" if letters > 0.75 * size.subwords else "subwords"},
         "batch": {"seconds": batch},
-        "optimizer": {
-            "learning_rate": round(
-                size.learning_rate * min(2 * batch / size.batch_seconds, 1) ** 0.5, 5
-            ),
-        },
+        "optimizer": {"learning_rate": round(rate, 5)},
         "schedule": {"warmup_steps": size.warmup_steps, "decay": 0.5},
     }
     if size.channels:
@@ -139,6 +138,7 @@ def _for_few_hours(workload: Workload, name: str, batch_seconds: float, letters:
     subwords = max(round(SUBWORDS_PER_ROOT_HOUR * workload.hours**0.5), LEAST_SUBWORDS)
     strength = _strength(workload.expected_epochs(size.parameters, batch_seconds))
     is_costly = not workload.gpus and np.mean(workload.samples) >= LONG_CLIP_SECONDS * SAMPLE_RATE
+    keeps_level = "level_db" in workload.overrides.get("augment", {})
     layers = asked.get("layers", size.layers)
     convolution_only = layers if is_costly and "heads" not in asked else 2 * layers // 3
     return {
@@ -149,7 +149,7 @@ def _for_few_hours(workload: Workload, name: str, batch_seconds: float, letters:
             "intermediate_loss": 0.0 if is_costly else 0.3,
             "stride": 4,
             # Standardising each bin removes the microphone, but also what tells commands apart.
-            "by_bin": len(words) > COMMAND_WORDS and "level_db" not in workload.asked_augment,
+            "by_bin": len(words) > COMMAND_WORDS and not keeps_level,
             "bins": 64,
             # On top of its augmentation, dropout holds the smallest model back.
             "dropout": 0.0 if name == "tiny" else round(0.1 * strength, 2),

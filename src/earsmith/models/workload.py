@@ -44,7 +44,8 @@ class Workload:
     """The outputs of the model after --init."""
     asked: Tables = field(default_factory=dict)
     """The user's own [model] table."""
-    asked_augment: Tables = field(default_factory=dict)
+    overrides: Tables = field(default_factory=dict)
+    """All of the user's tables."""
     asked_batch_seconds: float | None = None
     language: str = UNKNOWN
     memory_bytes: float = math.inf

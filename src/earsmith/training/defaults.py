@@ -76,7 +76,7 @@ def choose_recipe(
         inherited=_inherited_options(initial, architecture) if initial else {},
         inherited_tokens=tuple(initial.vocabulary["tokens"]) if initial else (),
         asked=request.overrides.get("model", {}),
-        asked_augment=request.overrides.get("augment", {}),
+        overrides=request.overrides,
         asked_batch_seconds=request.settings.batch.seconds if asks_batch else None,
         language=language_code(request.settings.data.language or train.store.normaliser.language),
         memory_bytes=hardware.memory_bytes,

@@ -18,13 +18,13 @@ from earsmith.runs.model import ModelHeader
 
 # NeMo's clock starts at its first batch. Ours also counts preparing, imports and the report.
 OWN_SET_UP_SECONDS = 25
-# A little larger than earsmith's default model, at that model's depth.
-PEER_PARAMETERS = 1_100_000
+# A little larger than earsmith's default model.
+PEER = {"parameters": 1_100_000, "layers": 3, "heads": 4, "kernel": 15, "pieces": 256}
 PROBE_SECONDS = 45
 
 
 def ours(options, run, budget):
-    flags = ["--language", "en", "--budget", budget, "--procs", usable_cores(), "--json"]
+    flags = ["--language", "en", "--budget", budget, "--json"]
     done = measure([*EARSMITH, "train", options.corpus, "-o", run, "--seed", options.seed, *flags])
     scores = json.loads(measure([*EARSMITH, "evaluate", run, options.corpus, "--json"]).stdout)
     found, header = json.loads(done.stdout) | scores, ModelHeader.read(run / "model")
@@ -34,7 +34,7 @@ def ours(options, run, budget):
         "parameters": header.parameters,
         "audio_seconds_a_second": pace,
     }
-    return found | more, header
+    return found | more
 
 
 def theirs(corpus, seconds, same):
@@ -66,15 +66,9 @@ def main():
     seconds = options.minutes * 60
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
         runs = options.keep or Path(scratch)
-        whole, header = ours(options, runs / "whole", seconds)
-        third, _ = ours(options, runs / "third", seconds / 3 - OWN_SET_UP_SECONDS)
-    same = {
-        **{key: header.options[key] for key in ("layers", "heads", "kernel")},
-        "pieces": len(header.vocabulary["tokens"]),
-        "parameters": max(header.parameters, PEER_PARAMETERS),
-        "threads": usable_cores(),
-        "seed": options.seed,
-    }
+        whole = ours(options, runs / "whole", seconds)
+        third = ours(options, runs / "third", seconds / 3 - OWN_SET_UP_SECONDS)
+    same = PEER | {"threads": usable_cores(), "seed": options.seed}
     peer = theirs(options.corpus, seconds, same)
     for own in (whole, third):
         compare(own, peer)

@@ -55,9 +55,15 @@ def main():
     for name, (width, layers, kernel, batch) in SIZES.items():
         shape = {"layers": layers, "heads": 4, "kernel": kernel}
         model = {**shape, "width": width, "expansion": 4, "stride": 4, "bins": 80, "dropout": 0.1}
+        model |= {
+            "intermediate_loss": 0.3,
+            "macaron": True,
+            "convolution_only": 0,
+            "patch_channels": 0,
+        }
         settings = {f"model.{key}": value for key, value in model.items()}
         settings |= {"batch.seconds": batch, "text.subwords": 256, "evaluation.average": 1}
-        settings |= {"augment.join": 0}  # The peer attends over single clips too.
+        settings |= {"augment.join": 0, "optimizer.name": "adamw"}  # As the peer has them.
         flags = ["--language", "en", "--budget", options.seconds, "--procs", cores]
         header, steps = trained_steps(options.corpus, *flags, **settings)
         rate = operations(header, steps) / sum(step["seconds"] for step in steps)

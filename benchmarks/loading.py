@@ -3,8 +3,9 @@
 ../shared/tools/grow-common-voice ../shared/data/common-voice/de /tmp/cv-4k 4000
 python benchmarks/loading.py /tmp/cv-4k
 
-Lhotse reads its usual Shar export, FLAC at 16 kHz, in both comparisons. The corpus must hold over
-4.4 hours, or the loader would keep it decoded in memory. Each takes its best of three rounds.
+Lhotse reads its usual Shar export, FLAC at 16 kHz, in both comparisons. It keeps nothing, so each
+of its epochs is like the first. earsmith is timed over its first epoch, and over ten with that one.
+Each takes its best of three rounds.
 """
 
 import json
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +35,7 @@ from earsmith.training.hardware import training_process
 from earsmith.training.loader import Loader
 from earsmith.training.plan_run import RunPlan
 
-BATCH_SECONDS, ROUNDS = 60, 3
+BATCH_SECONDS, ROUNDS, EPOCHS = 60, 3, 10
 SLOW_READS = (
     "import os, time; read = os.pread; os.pread = lambda *a: time.sleep(0.01) or read(*a);"
     "from earsmith.cli import main; main()"
@@ -48,7 +50,8 @@ def one_core():
     os.sched_setaffinity(0, allowed)
 
 
-def loading_pace(store):
+def loading_paces(store):
+    """Over the first epoch, and over all."""
     clips, features, seconds = Store(store).all, earsmith.LogMel(80), 0.0
     settings = Settings(batch={"seconds": BATCH_SECONDS}, augment={"speed": 0})
     plan = RunPlan(
@@ -61,13 +64,14 @@ def loading_pace(store):
         dev=clips,
     )
     model, group = build_model("conformer", {}, FAMILY, plan.tokenizer), ProcessGroup(RankInfo())
-    started = time.perf_counter()
+    started, paces = time.perf_counter(), {}
     with training_process(1), closing(Loader(plan, model, group, epoch=0, step=0)) as loader:
-        while not (batch := next(loader)).position.epoch:
+        while (batch := next(loader)).position.epoch < EPOCHS:
             audio = pad_clips(batch.audio, group.device)
             features(audio, torch.from_numpy(batch.share.samples), None)
             seconds += batch.share.seconds
-    return seconds / (time.perf_counter() - started)
+            paces[batch.position.epoch] = seconds / (time.perf_counter() - started)
+    return paces[0], paces[EPOCHS - 1]
 
 
 def lhotse_pace(python, shar):
@@ -84,12 +88,13 @@ def main(corpus):
             earsmith.prepare(corpus, stores.setdefault(name, Path(scratch, name)), storage=storage)
         with one_core():
             rounds = [
-                [lhotse_pace(python, shar), *map(loading_pace, stores.values())]
+                [lhotse_pace(python, shar), *chain(*map(loading_paces, stores.values()))]
                 for _ in range(ROUNDS)
             ]
         theirs, *ours = map(max, zip(*rounds, strict=True))
-        for name, pace in zip(stores, ours, strict=True):
-            rows.append(Row(f"audio seconds a second, from {name}", pace, theirs, "higher", ",.0f"))
+        for (name, epochs), pace in zip(product(stores, (1, EPOCHS)), ours, strict=True):
+            what = f"audio seconds a second, from {name}, over {epochs} epoch(s)"
+            rows.append(Row(what, pace, theirs, "higher", ",.0f"))
         print_table("Lhotse", rows)
         for name, program in (
             ("no delay", ["-m", "earsmith"]),

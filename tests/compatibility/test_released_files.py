@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -156,8 +157,11 @@ def test_a_stopped_run_gets_a_report(stopped, today, tmp_path):
 
 def test_a_stopped_run_starts_a_new_one_from_its_weights(stopped, release, today, tmp_path):
     options = {"init": stopped.path, "model": stopped.network, "max_steps": 1, "seed": 1}
-    for name, version in (("release", release), ("today", today)):
-        version.train(stopped.store, tmp_path / name, settings=stopped.settings, **options)
+    release.train(stopped.store, tmp_path / "release", settings=stopped.settings, **options)
+    # Today's default augmentation follows the length of the run.
+    augment = tomllib.loads((tmp_path / "release/config.toml").read_text("utf-8"))["augment"]
+    settings = stopped.settings | {f"augment.{key}": value for key, value in augment.items()}
+    today.train(stopped.store, tmp_path / "today", settings=settings, **options)
     released, current = (without_timings(steps_of(tmp_path / n)[0]) for n in ("release", "today"))
     # The release went on at the rate for random weights, which made models worse.
     assert current.pop("learning_rate") <= released.pop("learning_rate")

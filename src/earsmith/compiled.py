@@ -37,7 +37,11 @@ def in_place(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 def vectorised(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Like `compiled`, but sums may be reordered, which lets inner loops use SIMD."""
+    """Like `compiled`, but sums may be reordered, which lets inner loops use SIMD.
+
+    Only Python may call it. A compiled caller would get one copy of it when just compiled, and
+    another from the cache, and the two may add in different orders. Inline such a helper instead.
+    """
     return compiled(function, fastmath=True, error_model="numpy")
 
 

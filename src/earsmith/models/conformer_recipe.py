@@ -139,7 +139,7 @@ def _for_few_hours(workload: Workload, name: str, batch_seconds: float, letters:
     strength = _strength(workload.expected_epochs(size.parameters, batch_seconds))
     is_costly = not workload.gpus and np.mean(workload.samples) >= LONG_CLIP_SECONDS * SAMPLE_RATE
     keeps_level = "level_db" in workload.overrides.get("augment", {})
-    layers = asked.get("layers", size.layers)
+    layers = int(asked.get("layers", size.layers))
     convolution_only = layers if is_costly and "heads" not in asked else 2 * layers // 3
     return {
         "model": {

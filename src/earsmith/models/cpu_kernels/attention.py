@@ -6,7 +6,15 @@ Each head of each clip is done on its own, so that its scores stay in the cache.
 import numpy as np
 
 from earsmith.compiled import vectorised
-from earsmith.models.cpu_kernels.arithmetic import F32, Array, exp, from_fp32, larger, to_fp32
+from earsmith.models.cpu_kernels.arithmetic import (
+    F32,
+    Array,
+    exp,
+    from_fp32,
+    inlined_fastmath,
+    larger,
+    to_fp32,
+)
 from earsmith.models.cpu_kernels.packed import (
     add_transposed_product,
     multiply,
@@ -93,7 +101,7 @@ def _attend_backward(
             add_transposed_product(mix, queries, grad_parts[1, head][own])
 
 
-@vectorised
+@inlined_fastmath
 def _softmax(scores: Array, length: int, scale: F32, weights: Array) -> None:
     """Of the scaled scores, over the first `length` frames. It overwrites `scores`."""
     count = len(scores)
@@ -111,7 +119,7 @@ def _softmax(scores: Array, length: int, scale: F32, weights: Array) -> None:
             weights[row, i] = from_fp32(weights, scores[row, i] * inverse_total)
 
 
-@vectorised
+@inlined_fastmath
 def _to_score_gradient(weights: Array, grad_weights: Array, scale: F32) -> None:
     """Replace a softmax's output by the gradient of its input."""
     for row in range(len(weights)):

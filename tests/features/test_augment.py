@@ -5,7 +5,7 @@ from support import tone
 
 from earsmith.features.augment import DRAWS_PER_CLIP, WAVEFORM_DRAWS, Augmentation
 from earsmith.features.mel import LogMel
-from earsmith.features.spectra import filtered_spectra
+from earsmith.features.spectra import power_spectra
 from earsmith.features.waveform import ACOUSTIC_DRAWS, WaveformAugmenter
 from earsmith.settings.recipe import AugmentSettings
 
@@ -48,10 +48,8 @@ def test_noise_is_mixed_at_the_drawn_ratio_and_a_shift_keeps_the_length():
 def test_the_compiled_spectra_equal_those_of_pytorch():
     audio, window = torch.randn(3, 20_000), torch.hann_window(512)
     centres = torch.randint(-300, 21_000, (3, 199))
-    filters = (torch.rand(3, 257, 9) - 0.9).relu() * (torch.arange(9) > 0)
-    plain = filtered_spectra(audio.clone().requires_grad_(), centres, window, filters)
-    compiled = filtered_spectra(audio, centres, window, filters)
-    torch.testing.assert_close(compiled, plain, rtol=1e-4, atol=1e-3)
+    plain = power_spectra(audio.clone().requires_grad_(), centres, window)
+    torch.testing.assert_close(power_spectra(audio, centres, window), plain, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("samples", [1, 159, 160, 50_000])

@@ -15,7 +15,7 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.features import devices
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import mean_over_time, standardise, valid_mask
-from earsmith.features.spectra import filtered_spectra, strided_power_spectra, works_in_blocks
+from earsmith.features.spectra import power_spectra, strided_power_spectra, works_in_blocks
 
 # Relative to the clip's mean energy, so that gain, digital silence and the empty bands that a
 # codec leaves do not change the features.
@@ -99,9 +99,9 @@ class LogMel(nn.Module):
             if not self.training and works_in_blocks(audio, self.window):
                 return strided_power_spectra(audio, count, self.hop, self.window) @ self.filters
             centres = torch.arange(count, device=audio.device).repeat(len(audio), 1) * self.hop
-            return filtered_spectra(audio, centres, self.window, self.filters[None])
+            return power_spectra(audio, centres, self.window) @ self.filters
         centres = (augmentation.source_frames(count, valid.sum(1)) * self.hop).long()
-        return filtered_spectra(audio, centres, self.window, self._filters(augmentation))
+        return power_spectra(audio, centres, self.window) @ self._filters(augmentation)
 
     def _filters(self, augmentation: Augmentation | None) -> Tensor:
         """(clips, fft bins, mel bins): triangles on the mel scale, over each clip's frequencies."""

@@ -26,7 +26,7 @@ class SharedSum:
 
     Steps alternate between two sets of slots, so a fast rank cannot overwrite what a slow one is
     still reading, and a step needs only one barrier. A rank waits at it by watching the others'
-    counters, since a sleeping core takes milliseconds to wake. A collective runs beside that, so
+    counters, since a core that sleeps may be slow to wake. A collective runs beside that, so
     that a lost rank is still noticed.
     """
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,8 @@ from earsmith.training.staging import copier_for
 # The loader is at least this many steps ahead, and more if they hold fewer examples than this.
 AHEAD_STEPS, AHEAD_EXAMPLES = 2, 48
 LEAST_READERS = 8  # Even on fewer cores, because on a cluster's file system they mostly wait.
+# A trial decodes the first steps' clips beforehand, up to this much audio.
+TRIAL_FILL_SECONDS = 4 * 3_600
 # A window's target may be prompted with the text of up to this many clips before it.
 EARLIER_CLIPS = 12
 # With fewer cores for a rank on a CPU, threads that add noise ahead would only interrupt its step.
@@ -160,8 +162,13 @@ class Loader:
 
     def fill_cache(self) -> None:
         """For a trial, which has to time the later epochs and not the first."""
-        for _ in self._readers.map(self._touch, range(self._cache.count * self._needs_audio)):
-            self._group.watchdog.feed()
+        steps, seconds = plan_steps(self._plan, self._model, 0), 0.0
+        for examples in map(steps.step, range(len(steps) * self._needs_audio)):
+            kept = [row for row in chain(*examples.rows) if row < self._cache.count]
+            for _ in self._readers.map(self._cache.audio, kept):
+                self._group.watchdog.feed()
+            if (seconds := seconds + examples.seconds) > TRIAL_FILL_SECONDS:
+                break
 
     def close(self) -> None:
         for pool in (self._copy_thread, self._readers):
@@ -269,6 +276,3 @@ class Loader:
     def _clip(self, row: int) -> _Example:
         audio = self._cache.audio(row) if self._needs_audio else np.zeros(0, np.float32)
         return _Example(audio, self._targets[row])
-
-    def _touch(self, row: int) -> None:
-        self._cache.audio(row)

@@ -87,7 +87,7 @@ class CheckpointSettings(Section):
 
 class ExecutionSettings(Section):
     procs: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Processes on this machine. Default: one per GPU; on CPUs one, or up to 4 for a Conformer."""
+    """Processes on this machine. Default: one per GPU; on CPUs one, or up to 4 for small models."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Threads per process. Lower it on a shared machine. Default: its share of usable cores."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -65,7 +65,7 @@ class Muon(Optimizer):
         """
         super().__init__(groups, {"lr": lr})
         others = [group for group in self.param_groups if not group["is_hidden"]]
-        self._adamw = AdamW(others or [{"params": []}], lr, betas, fused=True)
+        self._adamw = AdamW(others, lr, betas, fused=True)
         self._adamw.state = self.state
         self._dtype = precision if precision == torch.bfloat16 else torch.float32
         self._ranks = ranks if ranks and ranks.size > 1 and ranks.device.type == "cpu" else None

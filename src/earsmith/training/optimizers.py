@@ -60,11 +60,11 @@ def build_optimizer(
     `rate_factor` is given a parameter's name. Each group has its own, for `set_rate`.
     """
     grouped = defaultdict[tuple[float, float, bool], list[Tensor]](list)
-    rate, hidden = settings.learning_rate, set(hidden_matrices(network))
+    rate = settings.learning_rate
+    hidden = set(hidden_matrices(network) if settings.name == "muon" else ())
     for name, parameter in network.named_parameters():
         decay = settings.weight_decay if parameter.dim() > 1 else 0.0
-        is_hidden = settings.name == "muon" and parameter in hidden
-        grouped[decay, rate_factor(name), is_hidden].append(parameter)
+        grouped[decay, rate_factor(name), parameter in hidden].append(parameter)
     groups = [
         {"params": parameters, "weight_decay": decay, "rate_factor": factor, "is_hidden": is_hidden}
         for (decay, factor, is_hidden), parameters in grouped.items()

@@ -2,8 +2,9 @@
 
 python benchmarks/conformer.py ../shared/data/an4 [--seconds 40]
 
-NeMo runs in fp32 and in bf16, and its better pace counts. The larger model's matrix products are
-also set against what one large product reaches on the same cores, in the same precision.
+NeMo runs in fp32 and in bf16, with threads and with ranks that each take the whole batch, and its
+best pace counts. Our matrix products are also set against what one large product reaches on the
+same cores, in the same precision.
 """
 
 import argparse
@@ -70,8 +71,7 @@ def main():
         share = rate / best_product_rate()
         print(f"{name}: {rate / 1e9:.0f} GFLOP/s, {share:.0%} of the machine's rate.")
         same = shape | {"parameters": header.parameters, "batch": batch, "pieces": 256}
-        same |= {"seconds": options.seconds, "threads": cores}
-        peer = fastest_nemo(options.corpus, **same)
+        peer = fastest_nemo(options.corpus, seconds=options.seconds, **same)
         fastest = peer["audio_seconds_a_second"]
         rows.append(Row(f"{name}, parameters", header.parameters, peer["parameters"], None, ","))
         rows.append(

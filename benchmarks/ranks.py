@@ -1,40 +1,44 @@
-"""Two ranks of one core each, beside one rank of one core.
+"""Two ranks of one core each, beside one rank of one core, with default settings.
 
-python benchmarks/ranks.py ../shared/data/an4
+python benchmarks/ranks.py ../shared/data/librispeech-5h
 
-A step has a fixed cost, which a second rank cannot share. So the smallest model is also run with
-the batch doubled for two ranks. Each takes its best of three rounds.
+Both train with the recipe that a run of ten minutes gets, and pause after a part of it. The first
+epoch, which decodes the audio, is not timed. They take turns, and the median of the rounds counts.
 """
 
+import shutil
 import sys
+import tempfile
+from pathlib import Path
+from statistics import median
 
-from harness import Row, pace_of, print_table, trained_steps
+from harness import WORK, Row, pace_of, print_table
 
-ROUNDS = 3
-# The model, the audio seconds of a step on two ranks and on one, and the budget.
-CASES = [
-    ("conformer-mini", 150, 150, 30),
-    ("conformer-tiny", 32, 32, 12),
-    ("conformer-tiny", 64, 32, 12),
-]
+import earsmith
+from earsmith.runs.metrics import read_metrics
+
+ROUNDS, BUDGET, JOB = 3, "10m", "70s"
 
 
-def pace(corpus, model, ranks, batch, budget):
-    settings = {"batch.seconds": batch, "execution.threads": 1, "evaluation.average": 1}
-    flags = ["--language", "en", "--model", model, "--budget", budget, "--procs", ranks]
-    return pace_of(trained_steps(corpus, *flags, **settings, **{"model.stride": 4})[1])
+def pace(store, run, ranks):
+    settings = {"execution.threads": 1, "evaluation.every_steps": 10**9}
+    earsmith.train(store, run, budget=BUDGET, time_limit=JOB, procs=ranks, settings=settings)
+    steps = [line for line in read_metrics(run / "metrics.jsonl") if line.get("epoch", 0) > 1]
+    shutil.rmtree(run)
+    if not steps:
+        sys.exit(f"error: an epoch takes longer than {JOB}. Name a smaller corpus.")
+    return pace_of(steps)
 
 
 def main(corpus):
-    rows = []
-    for model, both, one, budget in CASES:
-        rounds = [
-            (pace(corpus, model, 2, both, budget), pace(corpus, model, 1, one, budget))
-            for _ in range(ROUNDS)
-        ]
-        paces = map(max, zip(*rounds, strict=True))
-        rows.append(Row(f"{model}, steps of {both} s and {one} s", *paces, "higher", ",.0f"))
-    print_table("one rank", rows)
+    WORK.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        earsmith.prepare(corpus, store := Path(scratch, "store"), language="en")
+        run = Path(scratch, "run")
+        rounds = [(pace(store, run, 2), pace(store, run, 1)) for _ in range(ROUNDS)]
+    print(f"The ratio in each round is {', '.join(f'{two / one:.2f}' for two, one in rounds)}.\n")
+    paces = map(median, zip(*rounds, strict=True))
+    print_table("one rank", [Row("audio seconds a second", *paces, "higher", ",.0f")])
 
 
 if __name__ == "__main__":

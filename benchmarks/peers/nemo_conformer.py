@@ -1,13 +1,15 @@
 """Train NeMo's Conformer-CTC for a fixed time, then print its figures as one JSON object.
 
-Runs in the peer's environment. The clock starts at the first batch, so NeMo's imports and set-up
-cost it nothing. The weights that are scored on test are those that did best on dev.
+Runs in the peer's environment. The clock starts at the first batch and stops while dev is scored,
+so only steps cost NeMo time. The weights that are scored on test are those that did best on dev.
+Under torchrun, it trains with DDP.
 """
 
 import argparse
 import copy
 import json
 import math
+import os
 import sys
 import time
 from contextlib import redirect_stdout
@@ -23,10 +25,10 @@ from omegaconf import OmegaConf
 
 MODULES = "nemo.collections.asr.modules"
 SAMPLE_RATE = 16_000
-PEAK_RATE = 2e-3
+RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 WARM_UP_SHARE = 0.08
-# Shares of the time at which dev is scored. Early weights never win, so no time goes on them.
-DEV_AT = (0.5, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0)
+# Shares of the time at which dev is scored, by what `--score` asks for.
+DEV_AT = {"nothing": (), "dev": (1.0,), "test": (0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 1.0)}
 
 
 def read_split(corpus, split):
@@ -74,9 +76,9 @@ def build(options, width):
         },
         "spec_augment": {
             "_target_": f"{MODULES}.SpectrogramAugmentation",
-            "freq_masks": 2,
+            "freq_masks": options.masks // 2,
             "freq_width": 15,
-            "time_masks": 4,
+            "time_masks": options.masks,
             "time_width": 0.05,
         },
         "encoder": {
@@ -86,12 +88,13 @@ def build(options, width):
             "n_layers": options.layers,
             "n_heads": options.heads,
             "conv_kernel_size": options.kernel,
-            "subsampling": "striding",
+            "self_attention_model": options.positions,
+            "subsampling": options.subsampling,
             "subsampling_factor": 4,
             # The default, as many channels as the model is wide, takes much of a CPU's step.
             "subsampling_conv_channels": 32,
-            "dropout": 0.1,
-            "dropout_pre_encoder": 0.1,
+            "dropout": options.dropout,
+            "dropout_pre_encoder": options.dropout,
             "dropout_emb": 0.0,
             "dropout_att": 0.0,
         },
@@ -126,23 +129,24 @@ def score(model, clips):
     clips = sorted(clips, key=lambda clip: clip["duration"])
     paths = [clip["audio_filepath"] for clip in clips]
     heard = model.transcribe(paths, batch_size=16, num_workers=0, verbose=False)
-    return word_error_rate([guess.text for guess in heard], [clip["text"] for clip in clips])
+    texts = [guess.text for guess in heard], [clip["text"] for clip in clips]
+    return {"wer": word_error_rate(*texts), "cer": word_error_rate(*texts, use_cer=True)}
 
 
 class AgainstTheClock(lightning.Callback):
-    """Warm-up and cosine decay placed by time, so that the schedule fits on any machine."""
+    """Warm-up, a steady rate and a linear decay to zero, placed by time to fit any machine."""
 
-    def __init__(self, seconds, dev):
-        self.seconds, self.dev, self.dev_at = seconds, dev, list(DEV_AT)
+    def __init__(self, options, dev):
+        self.options, self.dev, self.dev_at = options, dev, list(DEV_AT[options.score])
         self.started = None
         self.audio_seconds = self.elapsed_seconds = 0.0
-        self.best_wer, self.best_weights = math.inf, None
+        self.best_cer, self.best_weights, self.curve = math.inf, None, []
         self.warm = 0.0, 0.0  # Audio and time, once the first third is over.
 
     def on_train_batch_start(self, trainer, model, batch, index):
         self.started = self.started or time.perf_counter()
-        share = min(self.elapsed_seconds / self.seconds, 1.0)
-        rate = PEAK_RATE * min(share / WARM_UP_SHARE, 1.0) * (1 + math.cos(math.pi * share)) / 2
+        share = min(self.elapsed_seconds / self.options.seconds, 1.0)
+        rate = self.options.rate * min(share / WARM_UP_SHARE, 1.0, (1 - share) / self.options.decay)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = rate
 
@@ -151,23 +155,23 @@ class AgainstTheClock(lightning.Callback):
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
 
     def on_train_batch_end(self, trainer, model, outputs, batch, index):
-        self.audio_seconds += int(batch[1].sum()) / SAMPLE_RATE
-        self.elapsed_seconds = time.perf_counter() - self.started
-        share = self.elapsed_seconds / self.seconds
+        self.audio_seconds += RANKS * int(batch[1].sum()) / SAMPLE_RATE
+        self.elapsed_seconds = trainer.strategy.broadcast(time.perf_counter() - self.started)
+        share = self.elapsed_seconds / self.options.seconds
         if share < 1 / 3:
             self.warm = self.audio_seconds, self.elapsed_seconds
-        if not self.dev:
-            trainer.should_stop = share >= 1
-        if not self.dev or share < self.dev_at[0]:
+        trainer.should_stop = share >= 1
+        if not self.dev_at or share < self.dev_at[0]:
             return
         self.dev_at = [later for later in self.dev_at if later > share]
-        trainer.should_stop = not self.dev_at
-        wer = score(model, self.dev)
-        if wer <= self.best_wer:
-            self.best_wer, self.best_weights = wer, copy.deepcopy(model.state_dict())
+        cer = score(model, self.dev)["cer"]
+        self.curve.append((self.elapsed_seconds, cer))
+        if cer <= self.best_cer:
+            self.best_cer, self.best_weights = cer, copy.deepcopy(model.state_dict())
+        self.started = time.perf_counter() - self.elapsed_seconds
         print(
             f"NeMo: {self.elapsed_seconds:.0f} s, step {trainer.global_step}, "
-            f"loss {float(outputs['loss']):.2f}, dev WER {wer:.1%}",
+            f"loss {float(outputs['loss']):.2f}, dev CER {cer:.1%}",
             file=sys.stderr,
         )
 
@@ -177,17 +181,19 @@ def run(options):
     torch.set_num_threads(options.threads)
     torch.set_flush_denormal(True)
     train, dev, test = (read_split(options.corpus, split) for split in ("train", "dev", "test"))
-    options.work.mkdir(parents=True, exist_ok=True)
+    options.work /= f"rank-{RANK}"
+    options.work.mkdir(parents=True)
     manifest = options.work / "train.jsonl"
     manifest.write_text("".join(json.dumps(clip) + "\n" for clip in train))
     write_tokeniser(train, options.work, options.pieces)
 
-    width = nearest_width(options)
+    width = options.width or nearest_width(options)
     lightning.seed_everything(options.seed, verbose=False)
     model = build(options, width)
-    clock = AgainstTheClock(options.seconds, None if options.pace_only else dev)
+    clock = AgainstTheClock(options, dev)
     trainer = lightning.Trainer(
         accelerator="cpu",
+        devices=RANKS,
         precision=options.precision,
         max_epochs=-1,
         callbacks=[clock],
@@ -213,16 +219,18 @@ def run(options):
         "num_workers": 0,  # Every core already has a thread of the model.
     }
     model.setup_training_data(OmegaConf.create(batches))
-    optimiser = {"name": "adamw", "lr": PEAK_RATE, "betas": [0.9, 0.98], "weight_decay": 0.01}
+    optimiser = {"name": "adamw", "lr": options.rate, "betas": [0.9, 0.98], "weight_decay": 0.01}
     model.setup_optimization(OmegaConf.create({**optimiser, "fused": True}))
     trainer.fit(model)
 
     pace = (clock.audio_seconds - clock.warm[0]) / (clock.elapsed_seconds - clock.warm[1])
     figures = {"parameters": count_parameters(model), "audio_seconds_a_second": pace}
-    if options.pace_only:
-        return figures
-    model.load_state_dict(clock.best_weights)
-    return figures | {"dev_wer": clock.best_wer, "wer": score(model, test)}
+    if options.score != "nothing":
+        figures |= {"dev_cer": clock.best_cer, "curve": clock.curve}
+    if options.score == "test":
+        model.load_state_dict(clock.best_weights)
+        figures |= score(model, test)
+    return figures
 
 
 def main():
@@ -230,17 +238,29 @@ def main():
     parser.add_argument("corpus", type=Path, help="holds train.jsonl, dev.jsonl and test.jsonl")
     parser.add_argument("work", type=Path, help="a folder for the manifest and the tokeniser")
     parser.add_argument("--seconds", type=float, required=True)
-    for name in ("parameters", "layers", "heads", "kernel", "threads"):
-        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    size = parser.add_mutually_exclusive_group(required=True)
+    size.add_argument("--width", type=int)
+    size.add_argument("--parameters", type=int, help="the width is the one that comes nearest")
+    parser.add_argument("--layers", type=int, default=4)
+    parser.add_argument("--heads", type=int, default=4)
+    parser.add_argument("--kernel", type=int, default=15)
+    parser.add_argument("--subsampling", choices=["dw_striding", "striding"], default="dw_striding")
+    parser.add_argument("--positions", choices=["rel_pos", "abs_pos"], default="rel_pos")
+    parser.add_argument("--dropout", type=float, default=0.1)
+    parser.add_argument("--masks", type=int, default=4, help="in time; half as many in frequency")
+    parser.add_argument("--rate", type=float, default=2e-3, help="the peak learning rate")
+    parser.add_argument("--decay", type=float, default=0.5, help="the share of the time it takes")
     parser.add_argument("--pieces", type=int, default=128, help="size of the subword vocabulary")
-    parser.add_argument("--batch", type=float, default=30, help="audio seconds in a step")
-    parser.add_argument("--pace-only", action="store_true", help="score nothing")
+    parser.add_argument("--batch", type=float, default=24, help="audio seconds of a rank's step")
+    parser.add_argument("--score", choices=DEV_AT, default="test")
     parser.add_argument("--precision", choices=["32", "bf16-mixed"], default="32")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with redirect_stdout(sys.stderr):
         figures = run(options)
-    print(json.dumps(figures))
+    if RANK == 0:
+        print(json.dumps(figures))
 
 
 if __name__ == "__main__":

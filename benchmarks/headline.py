@@ -107,7 +107,9 @@ def main():
     file, deadline = options.output / "results.json", time.monotonic() + 3600 * options.hours
     kept = json.loads(file.read_text()) if file.exists() else {"hardware": hardware(), "jobs": {}}
     if kept["hardware"] != hardware():
-        sys.exit(f"error: {file} is from another machine: {kept['hardware']}. Give -o a new folder.")
+        sys.exit(
+            f"error: {file} is from another machine: {kept['hardware']}. Give -o a new folder."
+        )
     for name, minutes, measured in jobs(options.data, options.seeds):
         if name not in kept["jobs"] and time.monotonic() + 60 * minutes < deadline:
             note(f"\n== {name}")

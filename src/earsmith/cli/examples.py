@@ -7,6 +7,7 @@ EXAMPLES = {
         "train stores/de -o runs/de --trial",
         "train stores/de labelled -o runs/both --set data.weights=[3,1]",
         "train stores/de -o runs/noisy --noise musan --rooms impulse-responses",
+        "train stores/de -o runs/small --teacher runs/first --budget 2h",
         "train stores/de -o runs/de --epochs 20 --set batch.seconds=120",
         "train stores/de -o runs/big --on slurm --gpus-per-node 4 --time-limit 24h",
     ),

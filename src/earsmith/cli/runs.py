@@ -59,7 +59,7 @@ def train(
     time_limit: options.TimeLimit = None,
     seed: Annotated[int | None, Option(metavar="N", help="Change it for a repeat run.")] = None,
     procs: Annotated[
-        int | None, Option(metavar="N", help="Processes. Default: one per GPU, or one.")
+        int | None, Option(metavar="N", help="Processes. Default: one per GPU; on CPUs, 1 to 4.")
     ] = None,
     device: options.Device = None,
     limit: options.Limit = None,
@@ -69,6 +69,9 @@ def train(
     include: options.Include = None,
     init: Annotated[
         Path | None, Option(metavar="MODEL", help="Start from this run's or model's weights.")
+    ] = None,
+    teacher: Annotated[
+        str | None, Option(metavar="MODEL", help="Distil this model into the small one.")
     ] = None,
     tune: Annotated[
         str | None, Option(metavar="full|lora|head", help="What of a pretrained model is trained.")
@@ -123,6 +126,7 @@ def train(
             all_validated=all_validated or None,
             include=include or None,
             init=init,
+            teacher=teacher,
             tune=tune,
             lr=lr,
             lm=lm,

@@ -38,6 +38,7 @@ def train(
     all_validated: bool | None = None,
     include: str | Sequence[str] | None = None,
     init: str | Path | None = None,
+    teacher: str | Path | None = None,
     lr: float | None = None,
     tune: str | None = None,
     lm: str | Path | None = None,
@@ -66,11 +67,12 @@ def train(
     checkpoint, in this process. `model="auto"` chooses a pretrained model, and `tune` is `full`,
     `lora` or `head`. When fine-tuning, the result also has rates such as `dev_wer_before`.
     `noise` is a folder of recordings to mix into the training clips, and `rooms` one of impulse
-    responses to play them through.
+    responses to play them through. `teacher` is a stronger model for a Conformer to imitate.
     """
     flags = {
         "model.name": model and local_name(model, "--model"),
         "model.init": init and local_name(init, "--init"),
+        "model.teacher": teacher and local_name(teacher, "--teacher"),
         "model.tune": tune,
         "optimizer.learning_rate": lr,
         "data.language": language,

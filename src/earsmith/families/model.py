@@ -13,18 +13,26 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from earsmith.errors import UserError
 from earsmith.families.family import Family
 from earsmith.families.recogniser import WHOLE_SAMPLES, Audio, ModelInfo, Recogniser
 from earsmith.features.augment import Augmentation
 from earsmith.models.blocks import stacked_layers
+from earsmith.models.distillation import TEACHER_DEPTH
 from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.models.tuning import restrict_training, trained_part
 from earsmith.planning.epoch import Grouping, join_pairs
 from earsmith.planning.windows import Window
 from earsmith.store.reader import Clips
 from earsmith.text.vocabulary import Tokenizer
+
+
+class TeacherTargets(NamedTuple):
+    targets: Tensor
+    """(examples, frames, channels) on the device, as `models/distillation.py` makes them."""
+    weight: float
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Batch:
     """None outside training."""
     frozen: Tensor | None = None
     """With `--tune head`, in place of the audio: the frozen layers' outputs, end to end."""
+    teacher: TeacherTargets | None = None
 
 
 @dataclass(frozen=True)
@@ -170,6 +179,13 @@ class SpeechModel(nn.Module, ABC):
     def rate_factor(self, name: str) -> float:
         """The share of the learning rate for this parameter of `saved_module`."""
         return self.layered_encoder.rate_factor(name) if self.layered_encoder else 1.0
+
+    def activations(self, audio: Tensor) -> Tensor:
+        """As a teacher: (frames, width) from within the encoder, for one clip of up to 30 s."""
+        network: Any = self.saved_module
+        audio = functional.pad(audio, (0, max(self.least_samples - len(audio), 0)))
+        found: Tensor = network.activations(audio[None], torch.tensor([len(audio)]), TEACHER_DEPTH)
+        return found
 
     def at_step(self, step: int) -> None:
         """Called before each step, counted from 1: the place to set `requires_grad`."""

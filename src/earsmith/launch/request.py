@@ -89,6 +89,8 @@ class Forecast(TypedDict, total=False):
     epochs: float
     hours: float
     """Still to go."""
+    teacher_hours: float
+    """With a teacher: the part of those that its pass takes."""
     jobs: int
     hopeless: bool
     preset_that_fits: str | None

@@ -23,6 +23,7 @@ _PATH_KEYS = (
     "evaluation.lm",
     "model.init",
     "model.name",
+    "model.teacher",
     "augment.noise_folder",
     "augment.rooms_folder",
 )
@@ -48,7 +49,7 @@ def _for_nodes(request: TrainRequest, cluster: Cluster, dry_run: bool) -> Submis
     corpora = [place for place in places if isinstance(place, Path)]
     overrides = flattened(request.overrides)
     named = (Path(str(value)) for key, value in overrides.items() if key in _PATH_KEYS)
-    name = request.settings.model.name or ""
+    name, teacher = request.settings.model.name or "", request.settings.model.teacher or ""
     if limit := request.settings.execution.time_limit or cluster.time_limit:
         request = request.overriding({"execution": {"time_limit": limit}})
     data = [str(place.absolute() if isinstance(place, Path) else place) for place in places]
@@ -61,7 +62,7 @@ def _for_nodes(request: TrainRequest, cluster: Cluster, dry_run: bool) -> Submis
         chained=not request.trial,
         environment=tracker_environment(request.settings.execution),
     )
-    uses_hub = is_on_hub(name) or name == AUTO
+    uses_hub = is_on_hub(name) or name == AUTO or is_on_hub(teacher)
     return on_shared_files(submission, [*corpora, *named], uses_hub=uses_hub, dry_run=dry_run)
 
 
@@ -71,7 +72,8 @@ def _for_pods(request: TrainRequest, cluster: Cluster) -> Submission:
     in_pod = replace(request, output=place_on_volume(run.path, cluster.mount, "runs"))
     in_pod = replace(in_pod, data=[_name_in_pod(one, cluster.mount) for one in request.corpora])
     for key, value in flattened(request.overrides).items():
-        if key in _PATH_KEYS and key != "model.name":
+        is_name = key == "model.name" or (key == "model.teacher" and is_on_hub(value))
+        if key in _PATH_KEYS and not is_name:
             table, name = key.split(".")
             in_pod = in_pod.overriding({table: {name: posixpath.join(cluster.mount, value)}})
     if not request.trial and request.settings.execution.time_limit:
@@ -79,7 +81,9 @@ def _for_pods(request: TrainRequest, cluster: Cluster) -> Submission:
         in_pod = in_pod.overriding({"execution": {"time_limit": None}})
     note(f"The run is kept in {in_pod.output}, on the volume {cluster.volume}.")
     model = request.settings.model
-    is_pretrained = "/" in (model.name or "") or model.name == AUTO or bool(model.init)
+    is_pretrained = (
+        "/" in (model.name or "") or model.name == AUTO or bool(model.init or model.teacher)
+    )
     extras = ["pretrained"] * is_pretrained + ["s3"] * any(
         one.url and one.url.is_s3 for one in request.corpora
     )

@@ -43,6 +43,8 @@ class Architecture(Generic[Options]):
     """The values of --tune that it takes."""
     lasting_options: tuple[str, ...] | None = None
     """The options that --init takes over, if not all. The others are chosen as for any new run."""
+    takes_teacher: bool = False
+    """Whether its network has `taught_logits`."""
     added_options: tuple[str, ...] = ()
     """Those that the first release lacks, and whose fallbacks describe its models."""
     epochs: int | None = None

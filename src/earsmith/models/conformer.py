@@ -6,7 +6,7 @@ batch. And the norm that ends each block comes only once, at the top, while each
 a small output: the network begins near the identity, and leaves CTC's all-blank start sooner.
 """
 
-from itertools import compress
+import math
 from typing import Annotated, Literal
 
 import torch
@@ -15,11 +15,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from earsmith.features import devices
 from earsmith.features.augment import Augmentation
 from earsmith.features.masks import valid_mask
 from earsmith.features.mel import LogMel
 from earsmith.models.cpu_kernels import conformer as fused
 from earsmith.models.cpu_kernels.rows import Rows, suits
+from earsmith.models.distillation import STUDENT_DEPTH, imitation_loss
 from earsmith.models.layers import (
     DepthwiseConv,
     Dropout,
@@ -102,56 +104,81 @@ class Conformer(Network):
         return (self.features.frames(samples) - 1) // self.options.stride + 1
 
     def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
-        logits: Tensor = self.head(self.norm(self._encode(audio, samples, augmentation)[1]))
+        (top,) = self._encode(audio, samples, augmentation, [self.options.layers])
+        logits: Tensor = self.head(self.norm(top))
         return logits
 
     def weighted_logits(
         self, audio: Tensor, samples: Tensor, augmentation: Augmentation
     ) -> list[tuple[float, Tensor]]:
-        share = self.options.intermediate_loss
-        weights = [1 - share, share] if share else [1.0]
-        if suits(self, audio) and not self.recomputes:
-            logits = self._fused_logits(audio, samples, augmentation, len(weights))
-        else:
-            middle, top = self._encode(audio, samples, augmentation)
-            logits = [self.head(self.norm(x)) for x in (top, middle)[: len(weights)]]
-        return list(zip(weights, logits, strict=True))
+        return self._for_training(audio, samples, augmentation, [])[0]
 
-    def _fused_logits(
-        self, audio: Tensor, samples: Tensor, augmentation: Augmentation, count: int
+    def taught_logits(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation, targets: Tensor
+    ) -> tuple[list[tuple[float, Tensor]], Tensor]:
+        stride, layer = self.options.stride, math.ceil(STUDENT_DEPTH * self.options.layers)
+        logits, (x,) = self._for_training(audio, samples, augmentation, [layer])
+        frames = devices.send(self.features.frames(samples), x.device)
+        hops = augmentation.source_frames(x.shape[1] * stride, frames)[:, stride // 2 :: stride]
+        valid, own = valid_mask(self.frames(samples), x.shape[1], x.device), slice(len(targets))
+        return logits, imitation_loss(x[own], targets, hops[own] * self.features.hop, valid[own])
+
+    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+        return self._encode(audio, samples, None, [math.ceil(depth * self.options.layers)])[0][0]
+
+    def _for_training(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation, depths: list[int]
+    ) -> tuple[list[tuple[float, Tensor]], list[Tensor]]:
+        """`weighted_logits`, and the activations after each of these numbers of blocks."""
+        share, layers = self.options.intermediate_loss, self.options.layers
+        weights = [1 - share, share] if share else [1.0]
+        count, wanted = len(weights), [layers, layers // 2][: len(weights)] + depths
+        if suits(self, audio) and not self.recomputes:
+            features = self.features(audio, samples, augmentation)
+            x = self.subsampling.stack(features, self.features.frames(samples))
+            rows = Rows.of(self.frames(samples), x.shape[1])
+            with torch.autocast("cpu", enabled=False):
+                found = self._encode_fused(x, rows, augmentation, wanted)
+                logits = [fused.logits(x, self.norm, self.head, rows) for x in found[:count]]
+            inner = list(map(rows.unpack, found[count:]))
+        else:
+            found = self._encode(audio, samples, augmentation, wanted)
+            logits, inner = [self.head(self.norm(x)) for x in found[:count]], found[count:]
+        return list(zip(weights, logits, strict=True)), inner
+
+    def _encode_fused(
+        self, stacked: Tensor, rows: Rows, augmentation: Augmentation, depths: list[int]
     ) -> list[Tensor]:
-        options, features = self.options, self.features(audio, samples, augmentation)
-        x = self.subsampling.stack(features, self.features.frames(samples))
-        rows = Rows.of(self.frames(samples), x.shape[1])
-        rotary = fused.rotary_table(x.shape[1], options.width, options.heads)
-        kept = [not augmentation.drops_layer(at, options.layerdrop) for at in range(options.layers)]
-        blocks, wanted = list(compress(self.blocks, kept)), [sum(kept), sum(kept[: len(kept) // 2])]
-        with torch.autocast("cpu", enabled=False):
-            found = [fused.project(x, self.subsampling, rows, options.dropout)]
-            for block in blocks:
-                found.append(fused.block_pass(found[-1], block, rows, rotary, options.dropout))
-            return [fused.logits(found[at], self.norm, self.head, rows) for at in wanted[:count]]
+        """As `_encode`, but packed into rows."""
+        options = self.options
+        rotary = fused.rotary_table(stacked.shape[1], options.width, options.heads)
+        found = [x := fused.project(stacked, self.subsampling, rows, options.dropout)]
+        for index, block in enumerate(self.blocks):
+            if not augmentation.drops_layer(index, options.layerdrop):
+                x = fused.block_pass(x, block, rows, rotary, options.dropout)
+            found.append(x)
+        return [found[depth] for depth in depths]
 
     def _encode(
-        self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None
-    ) -> tuple[Tensor, Tensor]:
-        """The activations half way up, and at the top."""
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None, depths: list[int]
+    ) -> list[Tensor]:
+        """The activations after each of these numbers of blocks."""
         options = self.options
         features = self.features(audio, samples, augmentation)
         x = self.dropout(residual_stream(self.subsampling(features, self.features.frames(samples))))
         valid = valid_mask(self.frames(samples), x.shape[1], x.device)
         angles = rotary_angles(x.shape[1], options.width // options.heads, x.device)
-        middle = x
+        found = {}
         for index, block in enumerate(self.blocks):
-            if index == options.layers // 2:
-                middle = x
+            if index in depths:
+                found[index] = x
             if augmentation and augmentation.drops_layer(index, options.layerdrop):
                 continue
             if self.recomputes and self.training:
                 x = checkpoint(block, x, valid, angles, use_reentrant=False)
             else:
                 x = block(x, valid, angles)
-        return middle, x
+        return [found.get(depth, x) for depth in depths]
 
 
 def _subsampling_of(options: ConformerOptions) -> "_ConvSubsampling | Patches | StackedFrames":

@@ -191,5 +191,6 @@ ARCHITECTURE = Architecture(
     Conformer,
     family="ctc",
     fit=_fit,
+    takes_teacher=True,
     added_options=("convolution_only", "macaron", "patch_channels"),
 )

@@ -39,6 +39,17 @@ class Network(nn.Module):
         """The logits that training takes a loss on, each with its weight; `forward`'s first."""
         return [(1.0, self(audio, samples, augmentation))]
 
+    def taught_logits(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation, targets: Tensor
+    ) -> tuple[list[tuple[float, Tensor]], Tensor]:
+        """As a student: `weighted_logits`, and the `imitation_loss` on a teacher's targets."""
+        raise NotImplementedError
+
+    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+        """As a teacher: one clip's (frames, width) after this share of the layers, or logits."""
+        logits: Tensor = self(audio, samples, None)
+        return logits[0]
+
     def at_step(self, step: int) -> None:
         """Called before each step, counted from 1: the place to set `requires_grad`."""
 

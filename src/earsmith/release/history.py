@@ -132,10 +132,13 @@ def settings_of(run: Run) -> Tables:
     tables = read_settings(run).model_dump(mode="json", exclude_none=True, exclude=left_out)
     for key in ("config", "normalise_audio"):  # They come with the base model.
         tables["model"].pop(key, None)
+    if "teacher" not in tables["model"]:
+        del tables["model"]["teacher_weight"]
     folders = [("augment", "noise_folder"), ("augment", "rooms_folder")]
-    for table, key in (("data", "exclude"), ("model", "init"), ("model", "name"), *folders):
+    models = [("model", "name"), ("model", "teacher")]  # These may be names on the Hub.
+    for table, key in (("data", "exclude"), ("model", "init"), *models, *folders):
         value = tables[table].get(key)
-        if value and (key != "name" or PurePath(value).is_absolute()):
+        if value and ((table, key) not in models or PurePath(value).is_absolute()):
             tables[table][key] = PurePath(value).name
     return tables
 

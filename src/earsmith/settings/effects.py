@@ -84,8 +84,10 @@ RULES = (
     # What is trained
     Rule("model.lora_rank", {"model.tune": _other_than("lora")},
          "LoRA is not used", "use --tune lora with a pretrained model"),
+    Rule("model.teacher_weight", {"model.teacher": None},
+         "there is no teacher", "add --teacher MODEL"),
     Rule("execution.cache_gb", {"model.tune": _other_than("head")},
-         "only --tune head has a cache"),
+         "it bounds only the cache of --tune head"),
     Rule("augment.noise_folder augment.rooms_folder augment.speed augment.join augment.noise "
          "augment.noise_snr augment.shift_seconds augment.rooms augment.room_rt60 "
          "augment.telephone",

@@ -37,6 +37,10 @@ class ModelSettings(Section):
     """A preset, a pretrained model, auto, or module:Class. Default: a preset that suits."""
     init: str | None = None
     """A run or saved model whose weights to start from, for fine-tuning."""
+    teacher: str | None = None
+    """A stronger model whose activations a Conformer learns to imitate, besides the transcripts."""
+    teacher_weight: Annotated[float, Field(gt=0, le=1_000)] = 1.0
+    """The weight of that loss. Lower it if the teacher knows the language badly."""
     tune: Literal["full", "lora", "head", "adapters"] = "full"
     """What of a pretrained model is trained. Default: what suits the model and the device."""
     lora_rank: Annotated[int, Field(ge=1, le=1024)] = 16

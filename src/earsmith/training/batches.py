@@ -11,9 +11,10 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.families.model import Batch, SpeechModel, pad_clips
+from earsmith.families.model import Batch, SpeechModel, TeacherTargets, pad_clips
 from earsmith.features import devices
 from earsmith.features.augment import Augmentation
 from earsmith.planning.epoch import LENGTH_JITTER, perturbed, usual_buckets
@@ -85,7 +86,15 @@ class Batcher:
                 filler,
             ),
             frozen=self.cache.outputs(examples.first_rows.tolist(), filler) if self.cache else None,
+            teacher=self._teacher_targets(loaded, part),
         )
+
+    def _teacher_targets(self, loaded: LoadedStep, part: slice) -> TeacherTargets | None:
+        if loaded.teacher_targets is None:
+            return None
+        padded = pad_sequence(loaded.teacher_targets[part], batch_first=True)
+        weight = self.plan.settings.model.teacher_weight
+        return TeacherTargets(devices.send(padded, self.device), weight)
 
     def _audio(self, loaded: LoadedStep, part: slice, filler: int, width: int) -> Tensor:
         clips = [*loaded.audio[part], *[np.zeros(0, np.float32)] * filler]

@@ -41,6 +41,7 @@ from earsmith.training.progress import Progress
 from earsmith.training.schedule import Schedule
 from earsmith.training.step import Stepper
 from earsmith.training.stop_policy import StopPolicy
+from earsmith.training.teacher import Teacher
 from earsmith.training.weight_files import WeightFiles
 
 
@@ -81,7 +82,10 @@ def build_trainer(
     fit_micro_batch(stepper, plan, group, progress, job.request.trial)
 
     callbacks = CallbackList()
-    forecaster = Forecaster(plan, stepper, schedule, stop_policy)
+    teacher = None
+    if settings.model.teacher:
+        teacher = Teacher(plan, job, stop_policy, PRECISIONS[precision])
+    forecaster = Forecaster(plan, stepper, schedule, stop_policy, teacher)
     evaluator = Evaluator(
         plan=plan,
         model=model,
@@ -99,6 +103,11 @@ def build_trainer(
         _introduce(plan, stepper, group, precision, progress)
         if plan.is_fine_tuning:
             _introduce_tuning(plan, model, caches)
+        if teacher:
+            note(
+                f"Teacher: {settings.model.teacher}. It hears each clip once, in the first epoch, "
+                f"while the run's clock stops. Its outputs take {size(teacher.cache.bytes)}."
+            )
         _record_hardware(job, precision, placed.engine.shards)
         callbacks.add(*_reporters(job, schedule, stepper))
     callbacks.add(BestCheckpoints(plan, WeightFiles(model, group), header, progress))
@@ -129,6 +138,7 @@ def build_trainer(
         forecaster=forecaster,
         callbacks=callbacks,
         checkpointer=checkpointer,
+        teacher=teacher,
     )
 
 

@@ -41,7 +41,7 @@ def continued_settings(request: TrainRequest) -> Settings:
     if "data.exclude" in flattened(overrides):
         same = blocklist_digest(after.data) == run.state().get("blocklist")
         old["data.exclude"] = new["data.exclude"] if same else "another list"
-    for key in ("model.init", "model.name"):
+    for key in ("model.init", "model.name", "model.teacher"):
         was_folder = old[key] and (key == "model.init" or Path(old[key]).is_absolute())
         if was_folder and _has_moved(Path(old[key]), Path(new[key])):
             old[key] = new[key]
@@ -56,6 +56,8 @@ def continued_settings(request: TrainRequest) -> Settings:
         raise UserError(_refusal(request, changed, old, new))
     _check_job_effects(request, before, after)
     recipe = {table: getattr(before, table) for table in RECIPE_TABLES}
+    # Unlike the first weights, a teacher that has moved may be read again.
+    recipe["model"] = before.model.model_copy(update={"teacher": after.model.teacher})
     return after.model_copy(update=recipe)
 
 
@@ -88,7 +90,7 @@ def _recipe(settings: Settings) -> Tables:
 
 
 def _has_moved(old: Path, new: Path) -> bool:
-    """Whether `new` may be the folder that the first weights came from, which is not read again."""
+    """Whether `new` may be the folder that the run's first weights or its teacher came from."""
     if old.exists():
         return new.exists() and old.samefile(new)
     return new.is_dir() or new.name == old.name

@@ -136,6 +136,11 @@ def check_asked(name: str, given: ModelSettings, architecture: Architecture[Any]
             f"{name} cannot be trained with --tune {given.tune}. Use --tune "
             f"{' or '.join(architecture.tunes)}, or a pretrained encoder, as --model auto takes."
         )
+    if given.teacher and not architecture.takes_teacher:
+        raise UserError(
+            f"{name} cannot learn from --teacher, which only a Conformer preset can. Leave it out, "
+            "or leave out --model on a corpus with transcripts."
+        )
     check_each(architecture.options, given.options, "model", keys_of(Settings))
 
 
@@ -173,6 +178,11 @@ def _check_tuning(settings: Settings) -> None:
     model = settings.model
     if model.init and model.options.get("new_head"):
         raise UserError("--init keeps its model's head. Leave out model.new_head.")
+    if model.teacher and settings.augment.shift_seconds:
+        raise UserError(
+            "augment.shift_seconds would move the audio against the outputs of --teacher. "
+            "Leave one of them out."
+        )
     for key in _WAVEFORM_AUGMENTATIONS if model.tune == "head" else ():
         if getattr(settings.augment, key):
             raise UserError(

@@ -12,14 +12,15 @@ from earsmith.corpora.sources import open_source
 from earsmith.corpora.utterance import Task
 from earsmith.errors import UserError
 from earsmith.families.family import default_family
+from earsmith.inference.loading import ModelSource
 from earsmith.launch.request import TrainRequest
 from earsmith.remote.places import is_url
 from earsmith.runs.folder import Run
-from earsmith.runs.model import ModelHeader, model_folder
+from earsmith.runs.model import ModelHeader, is_export, model_folder
 from earsmith.runs.state import stores_recorded_in
 from earsmith.settings import effects
 from earsmith.settings.loading import Tables, flattened
-from earsmith.settings.names import AUTO, check_named_again, is_class
+from earsmith.settings.names import AUTO, check_named_again, is_class, is_on_hub
 from earsmith.settings.recipe import AugmentSettings, ModelSettings
 from earsmith.settings.run import Settings
 from earsmith.store.by_corpus import corpus_names
@@ -108,6 +109,8 @@ def check_model(model: ModelSettings, *, is_here: bool = False) -> Tables:
 
     `is_here` is whether this machine alone will hold the model.
     """
+    if model.teacher:
+        _check_teacher(model.teacher, model.name)
     if model.name == AUTO:
         return {}
     if model.init:
@@ -131,6 +134,17 @@ def check_model(model: ModelSettings, *, is_here: bool = False) -> Tables:
         check_size_alone(architecture, model.options)
     facts = {} if is_class(name) else {effects.ARCHITECTURE: module_of(name, model.options)}
     return facts | ({} if architecture.tunes[1:] else {"model.tune": "full"})
+
+
+def _check_teacher(teacher: str, student: str | None) -> None:
+    """What needs neither PyTorch nor a network."""
+    if student == AUTO:
+        raise UserError("--teacher trains a small Conformer. Leave out --model auto.")
+    if not is_on_hub(teacher) and (folder := ModelSource.find(teacher).folder):
+        if is_export(folder):
+            raise UserError(f"--teacher {teacher} is an export. Name the model that it came from.")
+        if is_class(own := ModelHeader.read(folder).architecture):
+            raise UserError(f"--teacher {teacher} uses the class {own}. Name a built-in model.")
 
 
 def _check_default_model(model: ModelSettings, is_here: bool) -> None:

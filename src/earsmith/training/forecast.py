@@ -14,6 +14,7 @@ from earsmith.training.plan_run import RunPlan
 from earsmith.training.schedule import Schedule
 from earsmith.training.step import Stepper
 from earsmith.training.stop_policy import StopPolicy
+from earsmith.training.teacher import Teacher
 
 # A forecast waits for this many steps, or if they are slow, for this long and at least a few.
 ENOUGH_STEPS, ENOUGH_SECONDS, LEAST_STEPS = 20, 30.0, 3
@@ -30,9 +31,14 @@ class Forecaster(TrainerCallback):
     """As a callback, it shows one forecast early in each job."""
 
     def __init__(
-        self, plan: RunPlan, stepper: Stepper, schedule: Schedule, stop_policy: StopPolicy
+        self,
+        plan: RunPlan,
+        stepper: Stepper,
+        schedule: Schedule,
+        stop_policy: StopPolicy,
+        teacher: Teacher | None,
     ) -> None:
-        self._plan, self._stepper = plan, stepper
+        self._plan, self._stepper, self._teacher = plan, stepper, teacher
         self._schedule, self._stop_policy = schedule, stop_policy
         self._steps: list[StepEvent] = []
         self._saved_seconds = [self._seconds_saved()]  # Before the first step, and after each.
@@ -71,6 +77,7 @@ class Forecaster(TrainerCallback):
         settled = self._steps[first:]
         seconds = sum(step.seconds for step in settled)
         saved_share = (self._saved_seconds[-1] - self._saved_seconds[first]) / seconds
+        unheard = max(1 - self._schedule.progress.epochs_done, 0) if fraction_left < 1 else 1
         forecast = forecast_run(
             self._plan.settings,
             throughput=sum(s.audio_seconds for s in settled) / seconds,
@@ -80,6 +87,7 @@ class Forecaster(TrainerCallback):
             fraction_left=fraction_left,
             later_share=max(1 - saved_share, 0.01),
             first_epochs=self._stepper.cache.filling_epochs if self._stepper.cache else 1.0,
+            teacher_seconds=unheard * self._teacher.pass_seconds if self._teacher else 0.0,
         )
         states = self._stepper.optimizer.state.values()
         saved = [
@@ -101,6 +109,7 @@ def forecast_run(
     fraction_left: float = 1.0,
     later_share: float = 1.0,
     first_epochs: float = 1.0,
+    teacher_seconds: float = 0.0,
 ) -> Forecast:
     """`throughput` is in audio seconds per second, and holds for the `first_epochs`.
 
@@ -132,7 +141,8 @@ def forecast_run(
     elif limit and later_share * epoch_seconds > max(limit, 3600) and epochs * fraction_left > 1:
         slowness = max(slowness, later_share * epoch_seconds / limit)
     smaller = [name for name, one in SIZES.items() if one.parameters * slowness <= parameters]
-    return {
+    left += teacher_seconds
+    forecast: Forecast = {
         "audio_seconds_a_second": throughput,
         "hours_an_epoch": epoch_seconds / 3600,
         "epochs": epochs,
@@ -141,6 +151,9 @@ def forecast_run(
         "hopeless": slowness > 1,
         "preset_that_fits": f"conformer-{smaller[-1]}" if slowness > 1 and smaller else None,
     }
+    if teacher_seconds:
+        forecast["teacher_hours"] = teacher_seconds / 3600
+    return forecast
 
 
 def _stretched_after_first(epochs: float, factor: float, first: float) -> float:
@@ -154,6 +167,8 @@ def describe_forecast(forecast: Forecast, time_limit: float | None) -> str:
         f"{forecast['audio_seconds_a_second']:,.1f} audio s/s; {forecast['epochs']:,.1f} epochs, "
         f"{duration(forecast['hours'] * 3600)} to go"
     )
+    if "teacher_hours" in forecast:
+        text += f", of which {duration(forecast['teacher_hours'] * 3600)} is the teacher's"
     if time_limit:
         text += f", in {forecast['jobs']:,} job(s) of {duration(time_limit)}"
     text += (

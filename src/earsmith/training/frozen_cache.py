@@ -1,15 +1,10 @@
 """For `--tune head`: the output of the frozen layers for each clip, computed once.
 
 A clip is computed when a step first needs it, so pauses, budgets and ranks need no special case.
-Its length is known beforehand, and with that its place in one file, which all ranks share. A
-checksum follows it. A clip that is unwritten, half written or damaged fails that check, and is
-computed again.
 """
 
-import os
 import shutil
 import time
-import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -25,11 +20,10 @@ from earsmith.families.model import pad_clips
 from earsmith.features import devices
 from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.store.reader import Clips
+from earsmith.training.clip_cache import ClipCache
 from earsmith.training.mixture import covering_epochs
 from earsmith.training.plan_run import RunPlan
 
-# No two clips share a page, which two nodes could then overwrite for each other.
-PAGE_BYTES, CHECKSUM_BYTES = 4_096, 4
 # The cache takes at most this share of the disk's free space.
 FREE_DISK_SHARE = 0.5
 
@@ -47,36 +41,26 @@ class FrozenCache:
         filling_epochs: float = 1.0,
     ) -> None:
         """Outputs are computed in `precision` and kept as `stored`. Past `most_bytes`, none is."""
-        self._clips, self._encoder, self._precision, self._stored = (
-            clips,
-            encoder,
-            precision,
-            stored,
-        )
+        self._clips, self._encoder = clips, encoder
+        self._precision, self._stored = precision, stored
         self._samples = np.maximum(clips.samples, encoder.least_samples)
         frames = encoder.frames(torch.from_numpy(self._samples)).numpy()
-        self._sizes = frames * encoder.width * stored.itemsize + CHECKSUM_BYTES
-        spans = self._sizes + -self._sizes % PAGE_BYTES
-        self._offsets, self._fits = np.cumsum(spans) - spans, np.cumsum(spans) <= most_bytes
-        self.bytes, self.share = (
-            int(spans[self._fits].sum()),
-            float(self._fits.sum() / max(len(clips), 1)),
-        )
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        self._kept = ClipCache(path, frames, encoder.width, stored, most_bytes)
+        self.bytes, self.share = self._kept.bytes, float(self._kept.fits.sum() / max(len(clips), 1))
         self.filling_epochs = filling_epochs
         """How many epochs pass before every clip has come: more than one if weights thin some."""
         self.seconds_saved = 0.0
         """The time spent so far on clips that later epochs will only read."""
 
     def close(self) -> None:
-        os.close(self._file)
+        self._kept.close()
 
     def samples(self, clips: Sequence[int]) -> Tensor:
         return torch.from_numpy(self._samples[list(clips)])
 
     def outputs(self, clips: Sequence[int], filler_rows: int = 0) -> Tensor:
         """(frames, width) in fp32 on the encoder's device: these clips', and then the filler's."""
-        found = {clip: self._read(clip) for clip in clips}
+        found = {clip: self._kept.read(clip) for clip in clips}
         if any(outputs is None for outputs in found.values()):
             started = time.monotonic()
             # All are computed, so that rounding does not depend on where a killed job stopped.
@@ -84,8 +68,9 @@ class FrozenCache:
             for clip, outputs in zip(list(found), computed, strict=True):
                 if found[clip] is None:
                     found[clip] = outputs
-                    self._write(clip, outputs)
-            kept_share = float(self._fits[list(found)].mean())
+                    with suppress(OSError):  # On a full disk, the clip is only computed again.
+                        self._kept.write(clip, outputs)
+            kept_share = float(self._kept.fits[list(found)].mean())
             self.seconds_saved += kept_share * (time.monotonic() - started)
         own = [one for clip in clips if (one := found[clip]) is not None]
         frames = int(self._encoder.frames(torch.tensor(self._encoder.least_samples)))
@@ -111,27 +96,6 @@ class FrozenCache:
             encoder.train(was_training)
         # In one copy, since each makes the host wait for the device.
         return list(torch.cat(outputs).to("cpu", self._stored).split([*map(len, outputs)]))
-
-    def _read(self, clip: int) -> Tensor | None:
-        if not self._fits[clip]:
-            return None
-        size = int(self._sizes[clip])
-        data = bytearray(os.pread(self._file, size, int(self._offsets[clip])))
-        values = data[:-CHECKSUM_BYTES]
-        if len(data) != size or data[-CHECKSUM_BYTES:] != _checksum(values, clip):
-            return None
-        return torch.frombuffer(values, dtype=self._stored).view(-1, self._encoder.width)
-
-    def _write(self, clip: int, outputs: Tensor) -> None:
-        if self._fits[clip]:
-            values = outputs.view(torch.uint8).numpy().tobytes()
-            with suppress(OSError):  # On a full disk, the clip is only computed again.
-                os.pwrite(self._file, values + _checksum(values, clip), int(self._offsets[clip]))
-
-
-def _checksum(values: bytes | bytearray, clip: int) -> bytes:
-    """Never zero, as an unwritten part of the file is."""
-    return (zlib.crc32(values, clip) or 1).to_bytes(CHECKSUM_BYTES)
 
 
 class FrozenCaches(NamedTuple):

@@ -70,6 +70,8 @@ class LoadedStep:
     targets: list[list[int]]
     draws: NDArray[np.float32]
     """The random numbers that decide the augmentation."""
+    teacher_targets: list[Tensor] | None = None
+    """With `--teacher`: (frames, channels) for each example of the share, as it was recorded."""
     on_device: Tensor | None = None
     """The audio, end to end, if it has been copied to the device already."""
     ranks: int | None = None

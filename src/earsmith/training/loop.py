@@ -14,6 +14,7 @@ from earsmith.training.progress import Progress
 from earsmith.training.schedule import Schedule
 from earsmith.training.step import Stepper, StepResult
 from earsmith.training.stop_policy import StopPolicy
+from earsmith.training.teacher import Teacher
 
 MAX_SKIPPED_IN_A_ROW = 10
 TRIAL_SECONDS = 8.0
@@ -30,6 +31,7 @@ class Trainer:
     checkpointer: Checkpointer
     forecaster: Forecaster
     callbacks: CallbackList
+    teacher: Teacher | None = None
 
     def train(self) -> str | None:
         """Returns why the run paused, or None once it is finished."""
@@ -62,6 +64,8 @@ class Trainer:
 
     def _step(self) -> StepEvent:
         loaded, learning_rate = next(self.loader), self.schedule.next_rate()
+        if self.teacher:
+            loaded = self.teacher.with_targets(loaded)
         self.stepper.accumulate(loaded, self.progress)
         result = self.stepper.update(loaded, self.progress, learning_rate, self.stop_policy.votes())
         seconds = self.stop_policy.count_votes(result.votes)

@@ -47,7 +47,7 @@ from earsmith.training.budget import affordable_seconds
 from earsmith.training.data_settings import check_store_settings, select_clips, shared_settings
 from earsmith.training.defaults import Recipe, choose_recipe
 from earsmith.training.hardware import Hardware
-from earsmith.training.initial_weights import load_initial_weights
+from earsmith.training.initial_weights import load_initial_weights, load_teacher
 from earsmith.training.lengths import choose_lengths
 from earsmith.training.mixture import (
     check_each_has_clips,
@@ -90,6 +90,8 @@ def write_new_run(
         request = request.overriding({"model": chosen})
     recipe = choose_recipe(request, train, hardware, mean_scale(train, scales))
     _note_if_too_small(request, recipe)
+    if teacher := recipe.settings.model.teacher:
+        load_teacher(teacher)  # So rank 0 alone downloads it, and a wrong one leaves no run.
     options = recipe.settings.model.options
     # Here only the model's shapes matter, unless a budget is spent on timing it.
     may_shard = hardware.ranks > 1 and recipe.settings.model.tune != "head"

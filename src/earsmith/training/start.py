@@ -94,6 +94,7 @@ def train_on_cluster(request: TrainRequest, cluster: Cluster, *, dry_run: bool) 
     if cluster.scheduler != "kubeflow":
         if not run.config_file.exists():
             _fetch_model(request)
+            _fetch_teacher(request.settings.model.teacher or "")
         elif not request.trial and _is_finished(request) and is_whole(run.model):
             note(FINISHED_ALREADY.format(run.path))
             return {"state": "finished", "run": str(run.path), "model": str(run.model)}
@@ -116,6 +117,8 @@ def _with_checked_paths(request: TrainRequest) -> TrainRequest:
 
         check_kind(Path(lm))
         request = request.overriding({"evaluation": {"lm": str(Path(lm).absolute())}})
+    if (teacher := request.settings.model.teacher) and not is_on_hub(teacher):
+        request = request.overriding({"model": {"teacher": str(Path(teacher).resolve())}})
     for kind, name in request.settings.augment.folders.items():
         request = request.overriding({"augment": {f"{kind}_folder": str(Path(name).resolve())}})
     for value in flattened(request.overrides).values():
@@ -189,6 +192,18 @@ def _fetch_model(request: TrainRequest) -> None:
         if is_on_hub(name) and architecture.fetch:
             note(f"Fetching {name}, since the nodes may have no network.")
             architecture.fetch(name, language)
+
+
+def _fetch_teacher(name: str) -> None:
+    if not is_on_hub(name):
+        return
+    if find_spec("torch") is None:
+        note(f"Without PyTorch here, {name} is not fetched. Run: hf download {name}")
+        return
+    from earsmith.training.initial_weights import load_teacher
+
+    note(f"Fetching {name}, since the nodes may have no network.")
+    load_teacher(name)
 
 
 def _is_finished(request: TrainRequest) -> bool:

@@ -86,6 +86,13 @@ class StopPolicy:
             self._last_save = self._step_started
 
     @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Keep this part of a step out of its seconds, and so out of a budget."""
+        started = time.monotonic()
+        yield
+        self._last_vote += time.monotonic() - started
+
+    @contextmanager
     def timing_write(self) -> Iterator[None]:
         """Around the writing of a checkpoint, in any thread."""
         started = time.monotonic()

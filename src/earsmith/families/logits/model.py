@@ -64,15 +64,14 @@ class LogitsModel(SpeechModel):
         return {}
 
     def loss(self, batch: Batch) -> Loss:
-        if self.layered_encoder and batch.frozen is not None:
-            outputs = [
-                (
-                    1.0,
-                    self.layered_encoder.from_frozen(
-                        batch.frozen, batch.samples, batch.augmentation
-                    ),
-                )
-            ]
+        encoder, taught = self.layered_encoder, []
+        if encoder and batch.frozen is not None:
+            outputs = [(1.0, encoder.from_frozen(batch.frozen, batch.samples, batch.augmentation))]
+        elif batch.augmentation and batch.teacher:
+            outputs, imitation = self.network.taught_logits(
+                batch.audio, batch.samples, batch.augmentation, batch.teacher.targets
+            )
+            taught = [batch.teacher.weight * imitation]
         elif batch.augmentation:
             outputs = self.network.weighted_logits(batch.audio, batch.samples, batch.augmentation)
         else:
@@ -87,7 +86,7 @@ class LogitsModel(SpeechModel):
             return Loss(
                 per_example=losses[0],
                 weight=sum(map(len, batch.targets)),
-                objective=torch.stack(weighted).sum(),
+                objective=torch.stack(weighted + taught).sum(),
                 figures=self.figures(outputs[0][1].detach(), frames),
             )
 

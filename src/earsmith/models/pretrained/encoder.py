@@ -4,6 +4,7 @@ The modules and the weights' names are Transformers' own. The forward passes are
 reaches nothing and costs little, and masks and layerdrop follow the seed.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -119,6 +120,10 @@ class PretrainedEncoder(Network):
         x, packing = self.embed(audio, samples, None)
         count = min(self.options.frozen_layers, len(self.layers))
         return list(self._through(range(count), x, packing, None).split(packing.frames.tolist()))
+
+    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+        x, packing = self.embed(audio, samples, None)
+        return self._through(range(math.ceil(depth * len(self.layers))), x, packing, None)
 
     def from_frozen(self, x: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
         """As `forward`, given the clips' `frozen_outputs` end to end."""

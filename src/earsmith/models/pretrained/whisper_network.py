@@ -5,6 +5,7 @@ loss is taken. In a beam search, a clip's hypotheses share the encoder's keys an
 """
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -138,10 +139,8 @@ class Whisper(nn.Module):
 
     def frozen_outputs(self, features: Tensor) -> Tensor:
         """The first part of `encode`. With `frozen_layers`, training does not change it."""
-        encoder = self.model.encoder
-        x = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(features))))
-        hidden: Tensor = x.mT.contiguous() + encoder.embed_positions.weight
-        for layer in encoder.layers[: self.options.frozen_layers]:
+        hidden = self._embed(features)
+        for layer in self.model.encoder.layers[: self.options.frozen_layers]:
             hidden = run_block(self._encoder_layer, layer, hidden)
         return hidden
 
@@ -150,6 +149,14 @@ class Whisper(nn.Module):
             x = self._checkpointed(self._encoder_layer, layer, x)
         result: Tensor = self.model.encoder.layer_norm(x)
         return result
+
+    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+        """As `Network.activations`. The silence that would fill the window is left out."""
+        encoder, frames = self.model.encoder, math.ceil(audio.shape[1] / whisper_mel.FRAME_SAMPLES)
+        x = self._embed(self.features(audio)[..., : 2 * frames])
+        for layer in encoder.layers[: math.ceil(depth * len(encoder.layers))]:
+            x = self._encoder_layer(layer, x)
+        return x[0]
 
     def audio_keys(self, encoded: Tensor) -> list[KeysValues]:
         """What each layer of the decoder attends to."""
@@ -178,6 +185,12 @@ class Whisper(nn.Module):
 
     def logits(self, decoded: Tensor) -> Tensor:
         return functional.linear(decoded, self.model.decoder.embed_tokens.weight)
+
+    def _embed(self, features: Tensor) -> Tensor:
+        encoder = self.model.encoder
+        x = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(features))))
+        embedded: Tensor = x.mT.contiguous() + encoder.embed_positions.weight[: x.shape[2]]
+        return embedded
 
     def _checkpointed(self, function: Any, *arguments: Any) -> Any:
         return run_block(function, *arguments, recompute=self.recomputes and self.training)

@@ -2,7 +2,7 @@
 
 python benchmarks/headline.py ../shared/data -o FOLDER [--seeds 3] [--hours 24]
 
-It writes `headline.md` and `error-by-time.svg`. On two cores a seed takes two and a half hours.
+It writes `headline.md` and `error-by-time.svg`. On two cores a seed takes two and a quarter hours.
 Each result is kept in FOLDER, and the same command continues. earsmith always has default settings.
 """
 
@@ -22,7 +22,7 @@ from nemo_peer import TUNED, fastest_nemo, run_nemo
 from earsmith.console import note
 from earsmith.runs.metrics import read_metrics
 
-TEACHER = "facebook/wav2vec2-base-960h"
+TEACHER = "openai/whisper-base"
 PROBE_SECONDS = 15
 
 
@@ -37,8 +37,6 @@ ENTRIES = [
     Entry("librispeech-5h", "NeMo", 30),
     Entry("librispeech-5h", "earsmith", 30),
     Entry("librispeech-5h", "earsmith --teacher", 30),
-    Entry("an4", "earsmith", 2),
-    Entry("an4", "NeMo", 10),
     Entry("an4", "earsmith", 10),
     Entry("an4", RELEASE, 10),
     Entry("speech-commands-10", "earsmith", 3),
@@ -70,9 +68,8 @@ def train_earsmith(corpus, entry, seed):
 
 
 def train_nemo(corpus, entry, seed):
-    tuned = TUNED[entry.corpus]
-    choice = fastest_nemo(corpus, seconds=PROBE_SECONDS, **tuned)["choice"]
-    return run_nemo(corpus, seconds=60 * entry.minutes, seed=seed, **tuned, **choice) | choice
+    choice = fastest_nemo(corpus, seconds=PROBE_SECONDS, **TUNED)["choice"]
+    return run_nemo(corpus, seconds=60 * entry.minutes, seed=seed, **TUNED, **choice) | choice
 
 
 def jobs(data, seeds):

@@ -15,9 +15,9 @@ from torch.nn import functional
 from earsmith.planning.randomness import uniform
 
 # The targets have one frame for this many samples, and this many channels.
-TARGET_FRAME_SAMPLES, TARGET_WIDTH = 640, 64
+TARGET_FRAME_SAMPLES, TARGET_WIDTH = 640, 96
 # The activations that are compared come after these shares of each model's layers.
-TEACHER_DEPTH, STUDENT_DEPTH = 0.75, 0.65
+TEACHER_DEPTH, STUDENT_DEPTH = 0.75, 0.8
 
 
 def target_frames(samples: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -39,8 +39,8 @@ class ModelSettings(Section):
     """A run or saved model whose weights to start from, for fine-tuning."""
     teacher: str | None = None
     """A stronger model whose activations a Conformer learns to imitate, besides the transcripts."""
-    teacher_weight: Annotated[float, Field(gt=0, le=1_000)] = 1.0
-    """The weight of that loss. Lower it if the teacher knows the language badly."""
+    teacher_weight: Annotated[float, Field(gt=0, le=1_000)] = 8.0
+    """The weight of that loss. Lower it if the teacher is hardly better than the student."""
     tune: Literal["full", "lora", "head", "adapters"] = "full"
     """What of a pretrained model is trained. Default: what suits the model and the device."""
     lora_rank: Annotated[int, Field(ge=1, le=1024)] = 16

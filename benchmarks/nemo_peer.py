@@ -15,7 +15,7 @@ from earsmith.machine.probe import cpu_has_bf16
 PRECISIONS = ("32", "bf16-mixed") if cpu_has_bf16() else ("32",)
 # What `nemo_search.py` found on the dev split of librispeech-5h.
 TUNED = {"layers": 3, "width": 96, "pieces": 48, "batch": 24, "rate": 2e-3}
-TUNED |= {"dropout": 0.0, "masks": 0}
+TUNED |= {"dropout": 0.0, "masks": 2}
 
 
 def as_wav(corpus):

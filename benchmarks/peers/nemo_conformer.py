@@ -20,6 +20,7 @@ import sentencepiece
 import torch
 from nemo.collections.asr.metrics.wer import word_error_rate
 from nemo.collections.asr.models import EncDecCTCModelBPE
+from nemo.collections.asr.parts.mixins import TranscribeConfig
 from nemo.utils import logging
 from omegaconf import OmegaConf
 
@@ -128,7 +129,9 @@ def nearest_width(options):
 def score(model, clips):
     clips = sorted(clips, key=lambda clip: clip["duration"])
     paths = [clip["audio_filepath"] for clip in clips]
-    heard = model.transcribe(paths, batch_size=16, num_workers=0, verbose=False)
+    # Lhotse would give each rank only a part of the clips.
+    how = TranscribeConfig(use_lhotse=False, batch_size=16, num_workers=0, verbose=False)
+    heard = model.transcribe(paths, override_config=how)
     texts = [guess.text for guess in heard], [clip["text"] for clip in clips]
     return {"wer": word_error_rate(*texts), "cer": word_error_rate(*texts, use_cer=True)}
 

@@ -47,7 +47,7 @@ PACES = [
     ("conformer.py", "an4", 10),
     ("fine_tuning.py", "common-voice/de", 5),
     ("loading.py", "common-voice/fa", 5),
-    ("ranks.py", "librispeech-5h", 7),
+    ("ranks.py", "common-voice/fa", 7),
 ]
 
 

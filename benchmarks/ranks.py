@@ -1,6 +1,6 @@
 """Two ranks of one core each, beside one rank of one core, with default settings.
 
-python benchmarks/ranks.py ../shared/data/librispeech-5h
+python benchmarks/ranks.py ../shared/data/common-voice/fa
 
 Both train with the recipe that a run of ten minutes gets, and pause after a part of it. The first
 epoch, which decodes the audio, is not timed. They take turns, and the median of the rounds counts.
@@ -17,7 +17,7 @@ from harness import WORK, Row, pace_of, print_table
 import earsmith
 from earsmith.runs.metrics import read_metrics
 
-ROUNDS, BUDGET, JOB = 3, "10m", "70s"
+ROUNDS, BUDGET, JOB = 3, "10m", "60s"
 
 
 def pace(store, run, ranks):

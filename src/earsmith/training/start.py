@@ -44,6 +44,8 @@ from earsmith.training.processes import default_procs
 from earsmith.training.refused_run import removed_if_refused
 
 FINISHED_ALREADY = "{} is finished already. To go on, ask for more epochs, steps or budget."
+_FETCHING = "Fetching {}, since the nodes may have no network."
+_NOT_FETCHED = "Without PyTorch here, {0} is not fetched. Run: hf download {0}"
 
 
 def train_here(request: TrainRequest, callbacks: Sequence[Callback]) -> TrainResult:
@@ -172,9 +174,7 @@ def _fetch_model(request: TrainRequest) -> None:
         return
     if find_spec("torch") is None:
         if is_on_hub(model.name):
-            note(
-                f"Without PyTorch here, {model.name} is not fetched. Run: hf download {model.name}"
-            )
+            note(_NOT_FETCHED.format(model.name))
         elif model.name == AUTO:
             note("Without PyTorch here, nothing is fetched for --model auto. See docs/models.md.")
         return
@@ -190,7 +190,7 @@ def _fetch_model(request: TrainRequest) -> None:
         architecture = built_in_architecture(full_name(name), model.options)
         validated(architecture.options, model.options, "model")
         if is_on_hub(name) and architecture.fetch:
-            note(f"Fetching {name}, since the nodes may have no network.")
+            note(_FETCHING.format(name))
             architecture.fetch(name, language)
 
 
@@ -198,11 +198,11 @@ def _fetch_teacher(name: str) -> None:
     if not is_on_hub(name):
         return
     if find_spec("torch") is None:
-        note(f"Without PyTorch here, {name} is not fetched. Run: hf download {name}")
+        note(_NOT_FETCHED.format(name))
         return
     from earsmith.training.initial_weights import load_teacher
 
-    note(f"Fetching {name}, since the nodes may have no network.")
+    note(_FETCHING.format(name))
     load_teacher(name)
 
 

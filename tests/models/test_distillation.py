@@ -8,6 +8,7 @@ from support import build_network
 from earsmith.features.augment import DRAWS_PER_CLIP, Augmentation
 from earsmith.models import conformer
 from earsmith.models.distillation import TARGET_WIDTH, compressed, imitation_loss
+from earsmith.models.network import Network
 from earsmith.settings.recipe import AugmentSettings
 from earsmith.text.vocabulary import Vocabulary
 
@@ -73,3 +74,9 @@ def test_the_fused_kernels_and_plain_layers_give_the_same_loss_and_gradient():
         found.append(np.append(network.subsampling.projection.weight.grad, loss.item()))
     assert np.abs(found[0][:-1]).max() > 0.01
     np.testing.assert_allclose(*found, atol=1e-3)
+
+
+def test_a_users_network_keeps_a_module_that_it_calls_activations():
+    network = Network()
+    network.activations = own = torch.nn.ModuleList([torch.nn.ReLU()])
+    assert network.activations is own

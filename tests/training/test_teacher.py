@@ -18,13 +18,13 @@ from earsmith.training.initial_weights import load_teacher
 @pytest.fixture
 def heard(monkeypatch):
     """The length of each clip that a teacher has heard."""
-    lengths, activations = [], SpeechModel.activations
+    lengths, activations = [], SpeechModel.teacher_activations
 
     def counted(model, audio):
         lengths.append(len(audio))
         return activations(model, audio)
 
-    monkeypatch.setattr(SpeechModel, "activations", counted)
+    monkeypatch.setattr(SpeechModel, "teacher_activations", counted)
     return lengths
 
 
@@ -65,13 +65,13 @@ def test_a_run_continues_bit_for_bit_when_its_cache_is_damaged_and_its_teacher_h
 
 
 def test_the_teachers_time_is_not_the_runs(store, trained, tmp_path, monkeypatch):
-    now, activations, spent = time.monotonic, SpeechModel.activations, []
+    now, activations, spent = time.monotonic, SpeechModel.teacher_activations, []
 
     def for_an_hour(model, audio):
         spent.append(3_600)
         return activations(model, audio)
 
-    monkeypatch.setattr(SpeechModel, "activations", for_an_hour)
+    monkeypatch.setattr(SpeechModel, "teacher_activations", for_an_hour)
     monkeypatch.setattr(time, "monotonic", lambda: now() + sum(spent))
     done = earsmith.train(store, tmp_path / "run", teacher=trained, max_steps=3, settings=SMALL)
     assert spent and done["elapsed_seconds"] < 3_600
@@ -99,7 +99,7 @@ def test_each_kind_of_pretrained_model_gives_activations_that_span_the_clip(buil
     build(tmp_path / "model")
     model = load_teacher(str(tmp_path / "model"))
     for samples in (100, 48_000):
-        activations = model.activations(torch.randn(samples))
+        activations = model.teacher_activations(torch.randn(samples))
         assert activations.dim() == 2 and activations.isfinite().all()
         assert 0 < len(activations) == pytest.approx(samples / model.frame_samples, abs=2)
 

@@ -180,11 +180,13 @@ class SpeechModel(nn.Module, ABC):
         """The share of the learning rate for this parameter of `saved_module`."""
         return self.layered_encoder.rate_factor(name) if self.layered_encoder else 1.0
 
-    def activations(self, audio: Tensor) -> Tensor:
+    def teacher_activations(self, audio: Tensor) -> Tensor:
         """As a teacher: (frames, width) from within the encoder, for one clip of up to 30 s."""
         network: Any = self.saved_module
         audio = functional.pad(audio, (0, max(self.least_samples - len(audio), 0)))
-        found: Tensor = network.activations(audio[None], torch.tensor([len(audio)]), TEACHER_DEPTH)
+        found: Tensor = network.teacher_activations(
+            audio[None], torch.tensor([len(audio)]), TEACHER_DEPTH
+        )
         return found
 
     def at_step(self, step: int) -> None:

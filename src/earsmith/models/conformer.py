@@ -123,7 +123,7 @@ class Conformer(Network):
         valid, own = valid_mask(self.frames(samples), x.shape[1], x.device), slice(len(targets))
         return logits, imitation_loss(x[own], targets, hops[own] * self.features.hop, valid[own])
 
-    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+    def teacher_activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
         return self._encode(audio, samples, None, [math.ceil(depth * self.options.layers)])[0][0]
 
     def _for_training(

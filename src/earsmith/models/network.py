@@ -45,7 +45,7 @@ class Network(nn.Module):
         """As a student: `weighted_logits`, and the `imitation_loss` on a teacher's targets."""
         raise NotImplementedError
 
-    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+    def teacher_activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
         """As a teacher: one clip's (frames, width) after this share of the layers, or logits."""
         logits: Tensor = self(audio, samples, None)
         return logits[0]

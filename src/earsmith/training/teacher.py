@@ -84,7 +84,7 @@ class Teacher:
         audio = torch.from_numpy(self._plan.train.audio(clip)).to(device)
         parts = audio.tensor_split(math.ceil(len(audio) / PART_SAMPLES))
         with torch.autocast(device.type, self._precision, self._precision != torch.float32):
-            activations = torch.cat([model.activations(part) for part in parts])
+            activations = torch.cat([model.teacher_activations(part) for part in parts])
         self.cache.write(clip, targets := compressed(activations, frames))
         self._seconds += time.monotonic() - started
         self._audio_seconds += len(audio) / SAMPLE_RATE

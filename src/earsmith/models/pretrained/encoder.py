@@ -121,7 +121,7 @@ class PretrainedEncoder(Network):
         count = min(self.options.frozen_layers, len(self.layers))
         return list(self._through(range(count), x, packing, None).split(packing.frames.tolist()))
 
-    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+    def teacher_activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
         x, packing = self.embed(audio, samples, None)
         return self._through(range(math.ceil(depth * len(self.layers))), x, packing, None)
 

@@ -150,8 +150,8 @@ class Whisper(nn.Module):
         result: Tensor = self.model.encoder.layer_norm(x)
         return result
 
-    def activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
-        """As `Network.activations`. The silence that would fill the window is left out."""
+    def teacher_activations(self, audio: Tensor, samples: Tensor, depth: float) -> Tensor:
+        """As `Network.teacher_activations`. The silence that would fill the window is left out."""
         encoder, frames = self.model.encoder, math.ceil(audio.shape[1] / whisper_mel.FRAME_SAMPLES)
         x = self._embed(self.features(audio)[..., : 2 * frames])
         for layer in encoder.layers[: math.ceil(depth * len(encoder.layers))]:

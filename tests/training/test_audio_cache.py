@@ -14,7 +14,9 @@ def test_what_fits_is_decoded_once_and_sounds_the_same(store, monkeypatch, room,
     monkeypatch.setattr(audio_cache, "MOST_BYTES", room * 2 * int(clips.samples.sum()))
     monkeypatch.setattr(Clips, "audio", lambda *given: decoded.append(1) or decode(*given))
     cache = AudioCache(clips, ProcessGroup(RankInfo()))
-    first, second = (list(map(cache.audio, range(len(clips)))) for _ in range(2))
+    first, filling_seconds = list(map(cache.audio, range(len(clips)))), cache.filling_seconds
+    second = list(map(cache.audio, range(len(clips))))
+    assert cache.filling_seconds == filling_seconds and (filling_seconds > 0) == (kept[1] > 0)
     assert kept[0] <= 2 - len(decoded) / len(clips) <= kept[1]
     for clip, audio in enumerate(first):
         assert np.array_equal(audio, second[clip])

@@ -192,6 +192,23 @@ def test_a_forecast_counts_the_cached_epochs_as_shorter(length, fraction_left, e
     assert (found["epochs"], found["hours"]) == pytest.approx((epochs, hours))
 
 
+@pytest.mark.parametrize("cache_bytes", [0, 1e9])
+def test_a_forecast_expects_no_second_decoding_of_cached_audio(
+    store, tmp_path, monkeypatch, cache_bytes
+):
+    shares = []
+
+    def recorded(settings, **given):
+        shares.append(given["later_share"])
+        return forecast_run(settings, **given)
+
+    monkeypatch.setattr("earsmith.training.forecast.forecast_run", recorded)
+    monkeypatch.setattr("earsmith.training.audio_cache.MOST_BYTES", cache_bytes)
+    monkeypatch.setattr("earsmith.training.loader.AHEAD_EXAMPLES", 1)
+    earsmith.train(store, tmp_path / "run", max_steps=6, settings=SMALL | {"batch.seconds": 6})
+    assert [share < 1 for share in shares] == [cache_bytes > 0]
+
+
 def test_a_resume_on_the_last_step_of_a_million_clips_reads_no_earlier_audio(
     store, tmp_path, monkeypatch
 ):

@@ -6,6 +6,7 @@ in it: under shuffling, no policy of eviction would hit more often than a fixed 
 
 import math
 import mmap
+import time
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,8 @@ class AudioCache:
             if memory is None:
                 self.count //= group.info.local_size
         self._memory = memory or mmap.mmap(-1, size)
+        self.filling_seconds = 0.0
+        """The CPU time in which this rank decoded the clips that are kept."""
 
     def has(self, clip: int) -> bool:
         return clip < self.count and bool(self._place(clip)[0][0])
@@ -48,11 +51,14 @@ class AudioCache:
         if self.has(clip):
             (scale,), samples = self._place(clip)
         else:
+            started = time.thread_time()
             scale, samples = _in_16_bits(self._clips.audio(clip))
             if clip < self.count:
                 # The scale comes last, since it tells threads and ranks that the rest is there.
                 stored_scale, stored_samples = self._place(clip)
                 stored_samples[:], stored_scale[0] = samples, scale
+                seconds = time.thread_time() - started
+                self.filling_seconds += seconds
         audio: Audio = np.multiply(samples, scale, dtype=np.float32)
         return audio
 

@@ -85,7 +85,14 @@ def build_trainer(
     teacher = None
     if settings.model.teacher:
         teacher = Teacher(plan, job, stop_policy, PRECISIONS[precision])
-    forecaster = Forecaster(plan, stepper, schedule, stop_policy, teacher)
+    forecaster = Forecaster(
+        plan=plan,
+        stepper=stepper,
+        loader=loader,
+        schedule=schedule,
+        stop_policy=stop_policy,
+        teacher=teacher,
+    )
     evaluator = Evaluator(
         plan=plan,
         model=model,

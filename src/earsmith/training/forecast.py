@@ -9,7 +9,9 @@ from earsmith.models.conformer_recipe import SIZES
 from earsmith.models.registry import PRETRAINED, saved_name
 from earsmith.settings.run import Settings
 from earsmith.training.callbacks.base import StepEvent, TrainerCallback
+from earsmith.training.loader import Loader
 from earsmith.training.memory import peak_bytes
+from earsmith.training.mixture import covering_epochs
 from earsmith.training.plan_run import RunPlan
 from earsmith.training.schedule import Schedule
 from earsmith.training.step import Stepper
@@ -32,13 +34,15 @@ class Forecaster(TrainerCallback):
 
     def __init__(
         self,
+        *,
         plan: RunPlan,
         stepper: Stepper,
+        loader: Loader,
         schedule: Schedule,
         stop_policy: StopPolicy,
         teacher: Teacher | None,
     ) -> None:
-        self._plan, self._stepper, self._teacher = plan, stepper, teacher
+        self._plan, self._stepper, self._loader, self._teacher = plan, stepper, loader, teacher
         self._schedule, self._stop_policy = schedule, stop_policy
         self._steps: list[StepEvent] = []
         self._saved_seconds = [self._seconds_saved()]  # Before the first step, and after each.
@@ -58,7 +62,10 @@ class Forecaster(TrainerCallback):
         self._saved_seconds.append(self._seconds_saved())
 
     def _seconds_saved(self) -> float:
-        return self._stepper.cache.seconds_saved if self._stepper.cache else 0.0
+        if self._stepper.cache:
+            return self._stepper.cache.seconds_saved
+        # A teacher's pass is not part of a step, and the decoding goes on beside it.
+        return 0.0 if self._teacher and self._teacher.pass_seconds else self._loader.seconds_saved
 
     def has_enough(self, least_seconds: float) -> bool:
         """`least_seconds` is a trial's. A run passes 0, since it takes its steps anyway."""
@@ -72,21 +79,21 @@ class Forecaster(TrainerCallback):
         return len(self._steps) >= ENOUGH_STEPS and seconds >= least_seconds
 
     def forecast(self, fraction_left: float) -> Forecast:
-        model, count = self._stepper.model, len(self._steps)
+        plan, model, count = self._plan, self._stepper.model, len(self._steps)
         first = max(count // 3, min(count // 2, WARM_UP_STEPS))
         settled = self._steps[first:]
         seconds = sum(step.seconds for step in settled)
         saved_share = (self._saved_seconds[-1] - self._saved_seconds[first]) / seconds
         unheard = max(1 - self._schedule.progress.epochs_done, 0) if fraction_left < 1 else 1
         forecast = forecast_run(
-            self._plan.settings,
+            plan.settings,
             throughput=sum(s.audio_seconds for s in settled) / seconds,
-            epoch_audio_seconds=self._plan.corpus_scale * self._plan.train.seconds,
+            epoch_audio_seconds=plan.corpus_scale * plan.train.seconds,
             step_audio_seconds=sum(s.audio_seconds for s in self._steps) / len(self._steps),
             parameters=model.parameter_count,
             fraction_left=fraction_left,
             later_share=max(1 - saved_share, 0.01),
-            first_epochs=self._stepper.cache.filling_epochs if self._stepper.cache else 1.0,
+            first_epochs=covering_epochs(plan.train, plan.settings.data.weights, plan.scales),
             teacher_seconds=unheard * self._teacher.pass_seconds if self._teacher else 0.0,
         )
         states = self._stepper.optimizer.state.values()

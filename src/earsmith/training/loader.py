@@ -143,6 +143,13 @@ class Loader:
         self._augmenter = _augmenter_of(plan)
         has_spare_cores = devices.is_gpu(group.device) or cores >= AUGMENT_AHEAD_CORES
         self._augments_ahead = self._augmenter.has_acoustics and has_spare_cores
+        self._cores = max(cores, 1)
+
+    @property
+    def seconds_saved(self) -> float:
+        """What decoding has cost the steps so far, and will not again. A GPU's steps hide it."""
+        is_gpu = devices.is_gpu(self._group.device)
+        return 0.0 if is_gpu else self._cache.filling_seconds / self._cores
 
     def __next__(self) -> LoadedStep:
         while len(self._ahead) <= AHEAD_STEPS or (

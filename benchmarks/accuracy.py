@@ -1,8 +1,8 @@
-"""What the default settings reach on the sample corpora, from scratch and by fine-tuning.
+"""What the default settings reach with the models that `headline.py` does not train.
 
 python benchmarks/accuracy.py ../shared/data TASK [TRAIN FLAGS]
 
-TASK is an4, librispeech-5h, de, es, keyword-net or audio-transformer.
+TASK is de, es or audio-transformer.
 """
 
 import json
@@ -15,11 +15,8 @@ from harness import EARSMITH, WORK, hardware, measure
 BASE = "facebook/wav2vec2-base-960h"
 # The corpus of each task, and its flags.
 TASKS = {
-    "an4": ("an4", ["--language", "en", "--budget", "10m"]),
-    "librispeech-5h": ("librispeech-5h", ["--language", "en", "--budget", "5m"]),
     "de": ("common-voice/de", ["--model", BASE, "--budget", "15m"]),
     "es": ("common-voice/es", ["--model", BASE, "--budget", "15m"]),
-    "keyword-net": ("speech-commands-10", ["--budget", "3m"]),
     "audio-transformer": ("speech-commands-10", ["--model", "audio-transformer", "--budget", "3m"]),
 }
 
@@ -37,8 +34,6 @@ def main(data, task, *more):
     if is_language:
         cut = 1 - after["cer"] / before[0]["cer"]
         result = f"CER from {before[0]['cer']:.1%} to {after['cer']:.1%}, {cut:.0%} less"
-    elif "wer" in after:
-        result = f"WER {after['wer']:.1%} and CER {after['cer']:.1%}"
     else:
         result = f"accuracy {after['accuracy']:.1%}"
     print(f"{task}: {result}, on {after['clips']} test clips, after {trained.seconds:.0f} s.")

@@ -60,7 +60,10 @@ def plot(runs, path):
         label = f"{entry.who}: {end[1]:.1%}"
         axes.annotate(label, end, textcoords="offset points", color=colour, **place)
     axes.set_title("Five hours of LibriSpeech, from scratch, on two CPU cores", loc="left")
-    axes.set_xlabel("minutes of training (lines: dev, for each seed; dots: test, their mean)")
+    key = "lines: dev, for each seed; dots: test, their mean"
+    if all(len(seeds) == 1 for seeds in runs.values()):
+        key = "one seed; lines: dev; dots: test"
+    axes.set_xlabel(f"minutes of training ({key})")
     axes.set(xlim=(0, None), ylim=(0, 0.7), ylabel="character error rate")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)

@@ -56,7 +56,9 @@ def plot(runs, path):
         end = entry.minutes, mean(one["cer"] for one in seeds)
         axes.plot(*end, "o", color=colour)
         is_longest = entry.minutes == max(other.minutes for other in runs)
-        place = {"xytext": (8, -3)} if is_longest else {"xytext": (0, -16), "ha": "center"}
+        # The runs with and without a teacher end close together.
+        beside = 8, -10 if entry.who.endswith("--teacher") else -2
+        place = {"xytext": beside} if is_longest else {"xytext": (0, -16), "ha": "center"}
         label = f"{entry.who}: {end[1]:.1%}"
         axes.annotate(label, end, textcoords="offset points", color=colour, **place)
     axes.set_title("Five hours of LibriSpeech, from scratch, on two CPU cores", loc="left")

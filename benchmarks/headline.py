@@ -1,6 +1,6 @@
 """The headline figures, all on one machine: error against time with three seeds, and the paces.
 
-python benchmarks/headline.py ../shared/data -o FOLDER [--seeds 3] [--hours 24]
+python benchmarks/headline.py ../shared/data -o FOLDER [--seeds 3] [--hours 24] [--only TEXT]
 
 It writes `headline.md` and `error-by-time.svg`. On two cores a seed takes two and a quarter hours.
 Each result is kept in FOLDER, and the same command continues. earsmith always has default settings.
@@ -98,6 +98,7 @@ def main():
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--hours", type=float, default=24, help="skip what would end later")
+    parser.add_argument("--only", default="", help="run the jobs whose names have this text")
     options = parser.parse_args()
     peer_python("nemo")  # A failed install should show before the long runs.
     options.output.mkdir(parents=True, exist_ok=True)
@@ -108,7 +109,8 @@ def main():
             f"error: {file} is from another machine: {kept['hardware']}. Give -o a new folder."
         )
     for name, minutes, measured in jobs(options.data, options.seeds):
-        if name not in kept["jobs"] and time.monotonic() + 60 * minutes < deadline:
+        is_wanted = options.only in name and name not in kept["jobs"]
+        if is_wanted and time.monotonic() + 60 * minutes < deadline:
             note(f"\n== {name}")
             kept["jobs"][name] = measured()
             file.write_text(json.dumps(kept, indent=1))

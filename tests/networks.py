@@ -20,7 +20,9 @@ class Plain(earsmith.Network):
     def __init__(self, outputs, width=16):
         super().__init__()
         self.features = earsmith.LogMel(bins=24)
-        self.inward, self.norm = nn.Linear(24, width), nn.BatchNorm1d(width)
+        # A bias before batch norm has no true gradient. Adam would move it by rounding alone, and
+        # runs that should agree would drift apart.
+        self.inward, self.norm = nn.Linear(24, width, bias=False), nn.BatchNorm1d(width)
         self.head = nn.Linear(width, outputs)
         self.step = 0
 

@@ -37,6 +37,14 @@ def test_augmentation_grows_with_the_passes_however_the_length_is_given():
         assert 0.08 < speeds[0] < speeds[1] < speeds[2] == 0.15
 
 
+def test_a_student_gets_lighter_augmentation_until_its_run_is_very_long():
+    def mask(epochs, **asked):
+        return defaults(epochs=epochs, asked=asked)["augment.time_mask"]
+
+    assert [mask(epochs) for epochs in (3, 100, 9_000)] == [0.006, 0.06, 0.06]
+    assert [mask(epochs, teacher="runs/big") for epochs in (3, 100, 9_000)] == [0.006, 0.029, 0.06]
+
+
 def test_the_vocabulary_grows_with_the_hours():
     sizes = [defaults(hours=hours)["text.subwords"] for hours in (0.5, 5, 49, 5_000)]
     assert sizes == [54, 54, 130, 256]

@@ -34,6 +34,8 @@ SUBWORDS_PER_ROOT_HOUR, LEAST_SUBWORDS = 16, 36
 LONG_CLIP_SECONDS = 8
 # Augmentation is at its least for a run of so few epochs, and at its full strength from so many.
 FEW_EPOCHS, MANY_EPOCHS, LEAST_STRENGTH = 6, 100, 0.1
+# A teacher's targets regularise too, so its student needs the full strength only from so many.
+MANY_TAUGHT_EPOCHS = 5_000
 # These imitate other voices and microphones, which pays even in a short run. So they fall only
 # half as far as the masks do.
 VOICES = {
@@ -136,7 +138,8 @@ def _for_few_hours(workload: Workload, name: str, batch_seconds: float, letters:
     sample = workload.targets.take(spread_rows(len(workload.targets), WORDS_SAMPLE_CLIPS))
     words = {word for text in sample.to_pylist() for word in text.split()}
     subwords = max(round(SUBWORDS_PER_ROOT_HOUR * workload.hours**0.5), LEAST_SUBWORDS)
-    strength = _strength(workload.expected_epochs(size.parameters, batch_seconds))
+    many_epochs = MANY_TAUGHT_EPOCHS if asked.get("teacher") else MANY_EPOCHS
+    strength = _strength(workload.expected_epochs(size.parameters, batch_seconds), many_epochs)
     is_costly = not workload.gpus and np.mean(workload.samples) >= LONG_CLIP_SECONDS * SAMPLE_RATE
     keeps_level = "level_db" in workload.overrides.get("augment", {})
     layers = int(asked.get("layers", size.layers))
@@ -167,9 +170,9 @@ def _for_few_hours(workload: Workload, name: str, batch_seconds: float, letters:
     }
 
 
-def _strength(epochs: float) -> float:
+def _strength(epochs: float, many_epochs: float) -> float:
     """Of the regularisation, from LEAST_STRENGTH to 1, evenly in the logarithm of the epochs."""
-    known = np.log([FEW_EPOCHS, MANY_EPOCHS])
+    known = np.log([FEW_EPOCHS, many_epochs])
     return float(np.interp(np.log(epochs), known, [LEAST_STRENGTH, 1]))
 
 

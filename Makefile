@@ -34,6 +34,7 @@ endif
 
 docs: setup
 	$(BIN)/python docs/write_settings.py > docs/settings.md
+	$(BIN)/python docs/write_reference.py > docs/python.md
 
 # Pins what .venv holds. A local label such as +cpu would tie the lock to one index.
 lock:

@@ -9,6 +9,7 @@ from support import ROOT, SMALL
 
 import earsmith
 from earsmith.machine.collector import spare_full_collections
+from earsmith.store.reader import Store
 from earsmith.synthesis.corpus import synthesise_corpus
 
 settings.register_profile(
@@ -44,6 +45,22 @@ def trained(store, tmp_path_factory):
     settings = SMALL | {"model.width": 64, "optimizer.learning_rate": 5e-3}
     earsmith.train(store, run, max_steps=500, settings=settings)
     return run
+
+
+@pytest.fixture(scope="session")
+def streaming(store, tmp_path_factory):
+    """As `trained`, with a model that streams."""
+    run = tmp_path_factory.mktemp("streaming")
+    settings = SMALL | {"model.width": 64, "optimizer.learning_rate": 5e-3, "model.streaming": True}
+    earsmith.train(store, run, max_steps=500, settings=settings)
+    return run
+
+
+@pytest.fixture(scope="session")
+def spoken(store):
+    """Training clips, whose words the small models know."""
+    clips = Store(store).split("train")
+    return [clips.audio(row) for row in range(8)]
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from earsmith import LogMel
 from earsmith.families.family import Family
+from earsmith.families.hypothesis import Hypothesis
 from earsmith.families.model import Learnable, Loss, SpeechModel, pad_clips
-from earsmith.families.recogniser import Hypothesis, Recogniser
+from earsmith.families.recogniser import Recogniser
 from earsmith.features.masks import valid_mask
 from earsmith.planning.epoch import Grouping
 from earsmith.text.vocabulary import characters_of

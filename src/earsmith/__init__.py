@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from earsmith.commands.publish import publish
     from earsmith.commands.report import report
     from earsmith.commands.score import score
+    from earsmith.commands.serve import serve
     from earsmith.commands.status import status
     from earsmith.commands.suspects import suspects
     from earsmith.commands.train import train
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from earsmith.commands.verify import verify
     from earsmith.commands.wait import wait
     from earsmith.families.recogniser import Recogniser
+    from earsmith.families.stream import Stream
     from earsmith.features.mel import LogMel
     from earsmith.models.network import Network
     from earsmith.training.callbacks.base import (
@@ -53,6 +55,7 @@ __all__ = [
     "Network",
     "Recogniser",
     "StepEvent",
+    "Stream",
     "UserError",
     "align",
     "cancel",
@@ -71,6 +74,7 @@ __all__ = [
     "publish",
     "report",
     "score",
+    "serve",
     "status",
     "suspects",
     "train",
@@ -83,6 +87,7 @@ _CLASSES = {
     "LogMel": "features.mel",
     "Network": "models.network",
     "Recogniser": "families.recogniser",
+    "Stream": "families.stream",
     **dict.fromkeys(
         ("Callback", "CheckpointEvent", "EvaluationEvent", "StepEvent"), "training.callbacks.base"
     ),

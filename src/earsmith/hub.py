@@ -18,12 +18,13 @@ from earsmith.runs.model import (
     GRAPH,
     HEADER,
     LM_WEIGHTS,
+    STREAM_GRAPH,
     WEIGHTS,
 )
 from earsmith.runs.model_files import is_whole
 
 _CTRANSLATE2_FILES = [CTRANSLATE2_WEIGHTS, "config.json", "vocabulary.json"]
-_ONNX_FILES = [f"{GRAPH}*", DECODER_GRAPH]
+_ONNX_FILES = [f"{GRAPH}*", DECODER_GRAPH, STREAM_GRAPH]
 _MODEL_FILES = [HEADER, WEIGHTS, *_ONNX_FILES, EXPORTED_LM, LM_WEIGHTS, *_CTRANSLATE2_FILES]
 _NEW_TOKEN = "Make a token with write access, and give it to `hf auth login` or HF_TOKEN."
 

@@ -7,7 +7,8 @@ from earsmith.families.classifier import Labels
 from earsmith.families.classifier.recogniser import ClassifierRecogniser
 from earsmith.families.ctc.recogniser import CtcRecogniser
 from earsmith.families.family import Family
-from earsmith.families.recogniser import Hypothesis, ModelInfo, Recogniser
+from earsmith.families.hypothesis import Hypothesis
+from earsmith.families.recogniser import ModelInfo, Recogniser
 from earsmith.text.normalise import Normaliser
 from earsmith.text.vocabulary import Vocabulary
 

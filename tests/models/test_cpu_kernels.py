@@ -47,6 +47,7 @@ def gradients(network, samples, precision, seed):
         {"kernel": 7, "layers": 3, "width": 24, "heads": 2},
         {"kernel": 31, "layers": 4, "layerdrop": 0.5, "channels": 4, "stride": 8},
         {"layers": 2, "convolution_only": 1, "macaron": False, "patch_channels": 6, "bins": 30},
+        {"streaming": True, "layers": 2, "kernel": 9, "stride": 2},
     ],
 )
 def test_the_fused_conformer_has_the_gradients_of_the_plain_one(
@@ -57,7 +58,7 @@ def test_the_fused_conformer_has_the_gradients_of_the_plain_one(
     network = build_network("conformer", {"width": 40, "dropout": 0.0} | options, VOCABULARY)
     for parameter in network.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    for seed, samples in enumerate(([30_000, 21_000, 700], [640], [10_080, 10_080])):
+    for seed, samples in enumerate(([56_000, 21_000, 700], [640], [10_080, 10_080])):
         monkeypatch.setattr(rows, "MAX_THREADS", 0)
         plain = gradients(network, samples, torch.float32, seed)
         monkeypatch.setattr(rows, "MAX_THREADS", 1_000)

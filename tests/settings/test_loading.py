@@ -62,10 +62,11 @@ def test_a_replacement_may_have_dots_in_its_key():
     assert load("data.replacements.z.B.=zum Beispiel").data.replacements == {"z.B.": "zum Beispiel"}
 
 
-def test_the_reference_page_is_current():
-    written = subprocess.check_output([sys.executable, ROOT / "docs/write_settings.py"], text=True)
-    assert written == (ROOT / "docs/settings.md").read_text(), "run: make docs"
-    assert "| None |" not in written
+@pytest.mark.parametrize(("script", "page"), [("settings", "settings"), ("reference", "python")])
+def test_the_reference_pages_are_current(script, page):
+    written = subprocess.check_output([sys.executable, ROOT / f"docs/write_{script}.py"], text=True)
+    assert written == (ROOT / f"docs/{page}.md").read_text(), "run: make docs"
+    assert "| None |\n" not in written
 
 
 @pytest.mark.parametrize(

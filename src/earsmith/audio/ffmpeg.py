@@ -56,6 +56,24 @@ def ffmpeg_blocks(
             yield from _merged(on_the_clock(frames, report))
 
 
+def piped_blocks(pipe: Any) -> Iterator[Block]:
+    """Each frame as soon as it has arrived, from an object that has only `read`."""
+    try:
+        # FFmpeg would otherwise read seconds ahead, to make sure of the format.
+        container = _open(pipe, None, probesize="4096", max_probe_packets="1")
+    except (av.FFmpegError, ValueError) as error:
+        raise AudioError("it is damaged, or in a format that cannot be read from a pipe") from error
+    with container:
+        track = _sound_track(container, DecodeOptions(), report := DecodeReport())
+        is_empty = True
+        for frame in _frames(container, track, report):
+            if frame.block:
+                is_empty = False
+                yield frame.block
+        if is_empty:
+            raise AudioError("none of it decodes from a pipe, as MP4 often does not")
+
+
 def stated_seconds(path: Path) -> float | None:
     """The length that a file's header or its bit rate gives, which may be wrong."""
     with (
@@ -67,7 +85,7 @@ def stated_seconds(path: Path) -> float | None:
     return None
 
 
-def _open(file: FilePart, raw_format: str | None) -> "av.container.InputContainer":
+def _open(file: FilePart, raw_format: str | None, **options: str) -> "av.container.InputContainer":
     return av.open(
         file,
         "r",
@@ -76,6 +94,7 @@ def _open(file: FilePart, raw_format: str | None) -> "av.container.InputContaine
             "format_whitelist": _allowed_formats(),
             "protocol_whitelist": "none",
             "sample_rate": _TELEPHONE_RATE,  # Only a format without a header takes this.
+            **options,
         },
         metadata_errors="ignore",
     )

@@ -21,7 +21,7 @@ POSSIBLE, LIKELY = 0.2, 0.5
 # Music and noise pass for speech in a frame or two. Speech does in at least this many.
 _SURE_FRAMES = 8
 # No word is shorter than this, so a stretch with fewer frames of possible speech is skipped.
-_WORD_FRAMES = 3
+WORD_FRAMES = 3
 # A stretch ends at a pause this long, and keeps a margin of sound around its speech.
 _GAP_FRAMES, _MARGIN_FRAMES = round(3 * FRAMES_PER_SECOND), round(0.5 * FRAMES_PER_SECOND)
 _PAUSE_FRAMES = round(0.5 * FRAMES_PER_SECOND)
@@ -88,7 +88,7 @@ def stretches_of(blocks: Iterable[Audio], most_samples: int) -> Iterator[Stretch
         while len(buffer) > (0 if block is None else most_samples):
             ahead = Stretch.of(buffer[: most_frames * FRAME_SAMPLES], start)
             first, end = _next_stretch(ahead, is_last=len(ahead.audio) == len(buffer))
-            if (ahead.speech[first:end] >= POSSIBLE).sum() >= _WORD_FRAMES:
+            if (ahead.speech[first:end] >= POSSIBLE).sum() >= WORD_FRAMES:
                 yield ahead.part(first, end)
             buffer, start = buffer[end * FRAME_SAMPLES :], start + end * FRAME_SAMPLES
 

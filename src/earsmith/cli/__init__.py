@@ -23,6 +23,7 @@ _COMMAND_MODULES = (
     "runs",
     "jobs",
     "transcribe",
+    "serve",
     "models",
     "comparing",
     "shipping",

@@ -19,11 +19,17 @@ EXAMPLES = {
         "transcribe runs/de talk.mp3",
         "transcribe runs/de talk.mp4 -o talk.srt",
         "transcribe openai/whisper-small recordings -o transcripts --format json",
+        "transcribe runs/live - --stream --latency 0.32",
+    ),
+    "serve": (
+        "serve runs/de",
+        "serve exports/de --host 0.0.0.0 --wyoming-port 10300 --hotword Wohnzimmer",
     ),
     "evaluate": (
         "evaluate runs/de",
         "evaluate runs/de stores/other --split dev -o clips.tsv",
         "evaluate runs/de stores/de --lm de.arpa",
+        "evaluate runs/live --latency 0.64",
     ),
     "score": ("score hypotheses.tsv stores/de", "score hypotheses.tsv stores/de --json"),
     "compare": (

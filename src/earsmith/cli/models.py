@@ -24,6 +24,9 @@ def evaluate(
     hotword_bonus: options.HotwordBonus = None,
     beam_width: options.BeamWidth = None,
     language: options.SpokenLanguage = None,
+    latency: Annotated[
+        float | None, Option(metavar="SECONDS", help="Score a streaming model as it hears live.")
+    ] = None,
     output: options.ClipTable = None,
     batch_seconds: Annotated[
         float,
@@ -45,6 +48,7 @@ def evaluate(
         hotword_bonus=hotword_bonus,
         beam_width=beam_width,
         language=language,
+        latency=latency,
         output=output,
         batch_seconds=batch_seconds,
         device=device,

@@ -72,7 +72,11 @@ WordBonus = Annotated[float | None, Option(metavar="N", help="Default: tuned on 
 Hotwords = Annotated[
     list[str] | None, Option("--hotword", metavar="WORD", help="Favour it. May be repeated.")
 ]
-HotwordBonus = Annotated[float | None, Option(metavar="N", help="Default: 8.")]
+HotwordBonus = Annotated[float | None, Option(metavar="N", help="Default: 8. Not for Whisper.")]
+Latency = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="A streaming model writes this often. Default: 0.64."),
+]
 BeamWidth = Annotated[
     int | None, Option(metavar="N", help="Default: 32 with --lm or --hotword, and else 1.")
 ]

@@ -1,6 +1,9 @@
 """The command that writes down what recordings say."""
 
-from typing import Annotated
+import json
+import shutil
+import sys
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -36,6 +39,13 @@ def transcribe(
             "In a folder, what is already done is skipped.",
         ),
     ] = None,
+    stream: Annotated[
+        bool, Option("--stream", help="Write the words as the audio comes, as from a microphone.")
+    ] = False,
+    latency: options.Latency = None,
+    sample_rate: Annotated[
+        int | None, Option(metavar="HZ", help="With --stream, that of a pipe without a header.")
+    ] = None,
     device: options.Device = None,
     network: options.Network = None,
     as_json: options.Json = False,
@@ -54,9 +64,12 @@ def transcribe(
     kind = "json" if as_json else kind
     output = None if output == "-" else output
     is_named, is_to_file = is_several(files), bool(output and format_of_file(output))
+    if sample_rate is not None and not stream:
+        raise UserError("--sample-rate is for a stream. Add --stream, or leave it out.")
+    is_shown_live = stream and kind in ("text", "json")
 
     def show(result: FileTranscript) -> None:
-        if "text" in result and not output:
+        if "text" in result and not output and not is_shown_live:
             print(format_transcript(result, kind, is_named=is_named), end="", flush=True)
 
     results = earsmith.transcribe(
@@ -74,6 +87,10 @@ def transcribe(
         on_result=show,
         device=device,
         network=network,
+        sample_rate=sample_rate,
+        stream=stream,
+        latency=latency,
+        on_event=(_print_json if kind == "json" else _print_text) if is_shown_live else None,
     )
     failed = sum("error" in result for result in results)
     if is_to_file:
@@ -84,6 +101,22 @@ def transcribe(
         print(f"Wrote {len(results) - failed - skipped:,} file(s) to {output}{done}")
     if failed:
         raise UserError(f"{failed} of the {len(results):,} files are not transcribed. See above.")
+
+
+def _print_json(event: dict[str, Any]) -> None:
+    print(json.dumps(event, ensure_ascii=False), flush=True)
+
+
+def _print_text(event: dict[str, Any]) -> None:
+    """One line per utterance. A terminal also shows the end of the one that is still going on."""
+    if sys.stderr.isatty():
+        # Half of the columns leave room for a script whose characters take two.
+        shown = event["text"][-(shutil.get_terminal_size().columns // 2) :]
+        print(
+            "\r\x1b[K" + shown * (event["type"] == "partial"), end="", file=sys.stderr, flush=True
+        )
+    if event["type"] == "utterance":
+        print(event["text"], flush=True)
 
 
 COMMANDS = (transcribe,)

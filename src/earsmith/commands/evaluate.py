@@ -29,6 +29,7 @@ def evaluate(
     batch_seconds: float = BATCH_SECONDS,
     device: str | None = None,
     network: str | None = None,
+    latency: float | None = None,
 ) -> EvaluationResult:
     """Score every clip of a split of a store or a raw corpus: test, unless another is named.
 
@@ -39,11 +40,12 @@ def evaluate(
     and `headline` names the one that suits the script. A classifier's has `accuracy`. The other
     keys are in docs/scoring.md. `output` is a TSV file for each clip's result. `network` names the
     module:Class of a model of the user's own. `language` is for Whisper, in place of the store's.
+    With a `latency` in seconds, a streaming model is scored as it would hear each clip live.
     """
     if not batch_seconds > 0:
         raise UserError(f"--batch-seconds is {batch_seconds:g}. Give a number above 0.")
     options = DecodingOptions(
-        lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language
+        lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language, latency
     )
     place = place_named(data) if data is not None else None
     table = local_path(output, "The table of results") if output else None

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.audio.inputs import Source, is_collection
+from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions
 from earsmith.inference.loading import ModelSource
 from earsmith.inference.transcript_formats import DEFAULT_FORMAT, FileTranscript
@@ -28,22 +28,30 @@ def transcribe(
     on_result: Callable[[FileTranscript], None] | None = None,
     device: str | None = None,
     network: str | None = None,
-    sample_rate: int = SAMPLE_RATE,
+    sample_rate: int | None = None,
+    stream: bool = False,
+    latency: float | None = None,
+    on_event: Callable[[dict[str, Any]], None] | None = None,
 ) -> list[FileTranscript]:
     """`path`, `text`, `confidence`, `seconds` and `words` of each recording.
 
     `files` is a file, a folder, "-" for standard input, a file's bytes, a binary file object, an
-    array at `sample_rate`, or a list of these. A recording that cannot be read has `path` and
-    `error`; if none can be, that is a `UserError`. `on_result` is given each result as soon as it
-    is known. `language` is for Whisper, which otherwise takes the one that it was tuned on, or
-    detects it. Whisper's results also have `segments`.
+    array at `sample_rate` (16 kHz by default), or a list of these. A recording that cannot be read
+    has `path` and `error`; if none can be, that is a `UserError`. `on_result` is given each result
+    as soon as it is known. `language` is for Whisper, which otherwise takes the one that it was
+    tuned on, or detects it. Whisper's results also have `segments`.
 
     An `output` that ends in .txt, .json, .srt or .vtt is one file, by default in that `format`.
     Any other is a folder, which gets a file for each recording. A recording whose file there is up
     to date is not transcribed again: its result has `skipped`, and `words` only from JSON.
+
+    With `stream`, one recording or pipe is transcribed as its audio comes, and `on_event` is given
+    each partial result and utterance. A streaming model writes after each `latency` seconds.
     """
+    if not stream and (latency is not None or on_event):
+        raise UserError("--latency and on_event are for a stream. Add --stream, or leave them out.")
     options = DecodingOptions(
-        lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language
+        lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language, latency
     )
     return transcribe_sources(
         lambda: ModelSource.find(model, network),
@@ -51,6 +59,7 @@ def transcribe(
         options=options,
         device=device,
         sample_rate=sample_rate,
+        on_event=(on_event or (lambda _: None)) if stream else None,
         output=output,
         format=format,
         on_result=on_result,

@@ -209,7 +209,8 @@ def _append_token(
         ) * _HASH_MULTIPLIER + letter
         prefix["ends_in_space"] = 0
         if kind != PUNCTUATION:
-            prefix["lexicon_node"] = _next_node(lexicon, prefix["lexicon_node"], letter)
+            lower_case = token_letters.lower_case[index]
+            prefix["lexicon_node"] = _next_node(lexicon, prefix["lexicon_node"], lower_case)
             prefix["word_letters"] += 1
         if kind == WHOLE_WORD:
             _end_word(prefix, lexicon, trie, options, start_state)

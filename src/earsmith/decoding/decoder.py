@@ -1,8 +1,8 @@
 """The beam search decoder for one vocabulary and one language model."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -43,6 +43,9 @@ class BeamDecoder:
     hot_bonus: float = 0.0
     margin: float = MARGIN
     """How far below a frame's best output a token is still tried. Larger weights widen it."""
+    word_ids: Mapping[str, int] = field(default_factory=dict, repr=False)
+    hotwords: frozenset[str] = frozenset()
+    """With `word_ids`, they are what `lexicon` was built from."""
 
     @classmethod
     def open(
@@ -54,9 +57,26 @@ class BeamDecoder:
     ) -> "BeamDecoder":
         model = open_lm(lm) if lm else uniform_model()
         ids = spellable_words(model, vocabulary, normaliser, str(lm))
-        lexicon = build_lexicon(ids, hotwords_of(hotwords, vocabulary, normaliser), model)
-        weights = LmWeights() if lm else LmWeights(0.0, 0.0)
-        return cls(vocabulary, model, lexicon, weights, hot_bonus=HOT_BONUS * bool(hotwords))
+        hot = hotwords_of(hotwords, vocabulary, normaliser)
+        return cls(
+            vocabulary,
+            model,
+            build_lexicon(ids, hot, model),
+            LmWeights() if lm else LmWeights(0.0, 0.0),
+            hot_bonus=HOT_BONUS * bool(hot),
+            word_ids=ids,
+            hotwords=frozenset(hot),
+        )
+
+    def favouring(self, terms: Sequence[str], normaliser: Normaliser) -> "BeamDecoder":
+        """With these hot words besides its own."""
+        hot = hotwords_of(terms, self.vocabulary, normaliser) | self.hotwords
+        return replace(
+            self,
+            lexicon=build_lexicon(self.word_ids, hot, self.model),
+            hot_bonus=self.hot_bonus if self.hotwords else HOT_BONUS,
+            hotwords=frozenset(hot),
+        )
 
     def outputs(self, scores: NDArray[np.float32], *, may_break: bool = False) -> NDArray[np.int32]:
         """The token ids of the best text for (frames, outputs) log-probabilities."""

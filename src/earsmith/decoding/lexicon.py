@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from earsmith.decoding.ngrams import SPECIAL_WORDS, UNKNOWN, NgramModel
 from earsmith.errors import UserError
 from earsmith.text.normalise import Normaliser
 from earsmith.text.punctuation import WORD_PUNCTUATION
-from earsmith.text.vocabulary import Vocabulary
+from earsmith.text.vocabulary import Vocabulary, check_spelling
 from earsmith.text.words import WORD, has_unspaced
 
 # These are the kinds of character in a token. A letter extends the current word, and a space ends
@@ -45,12 +45,21 @@ class TokenLetters(NamedTuple):
     first: NDArray[np.int32]
     letters: NDArray[np.int32]
     kinds: NDArray[np.int8]
+    lower_case: NDArray[np.int32]
+    """The letters as the lexicon has them."""
 
 
 def token_letters_of(vocabulary: Vocabulary) -> TokenLetters:
     text, kind_of = "".join(vocabulary.tokens), _character_kinds(vocabulary)
     kinds = np.array([kind_of[character] for character in text], np.int8)
-    return TokenLetters(_offsets(vocabulary.tokens), _code_points(text), kinds)
+    return TokenLetters(
+        _offsets(vocabulary.tokens), _code_points(text), kinds, _code_points(_lower_case(text))
+    )
+
+
+def _lower_case(text: str) -> str:
+    """Of the same length."""
+    return "".join(letter.lower()[0] for letter in text)
 
 
 def _character_kinds(vocabulary: Vocabulary) -> dict[str, int]:
@@ -100,19 +109,17 @@ def spellable_words(
 
 def hotwords_of(phrases: Iterable[str], vocabulary: Vocabulary, normaliser: Normaliser) -> set[str]:
     """The normalised words of the user's phrases."""
-    alphabet, words = set("".join(vocabulary.tokens)), set()
+    alphabet, words = set(_lower_case("".join(vocabulary.tokens))), set()
     for phrase in phrases:
         # A model from elsewhere may know only another spelling, which version 1 leaves as typed.
         forms = normaliser(phrase), replace(normaliser, version=1)(phrase)
         text = next((form for form in forms if set(form) <= alphabet | {" "}), forms[0])
-        if lacking := "".join(sorted(set(text) - alphabet - {" "})) or not text:
-            cause = f"this model has no output for {lacking!r}" if text else "it has no letters"
-            raise UserError(f"The hot word {phrase!r} cannot be spelt: {cause}. Respell it.")
+        check_spelling(phrase, text, alphabet)
         words.update(WORD.findall(text))
     return words
 
 
-def build_lexicon(ids: dict[str, int], hotwords: set[str], model: NgramModel) -> Lexicon:
+def build_lexicon(ids: Mapping[str, int], hotwords: set[str], model: NgramModel) -> Lexicon:
     words = sorted(ids.keys() | hotwords)
     word_ids = np.array([ids.get(word, UNKNOWN) for word in words], np.int32)
     letters = _code_points("".join(words))

@@ -1,11 +1,13 @@
 """How the user asks for a model to be decoded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
 from earsmith.errors import UserError
+from earsmith.families.stream import check_timing
 from earsmith.text.languages import UNKNOWN, language_code
 
 MAX_BEAM_WIDTH = 4_096
@@ -32,8 +34,11 @@ class DecodingOptions:
     hotword_bonus: float | None = None
     beam_width: int | None = None
     language: str | None = None
+    latency: float | None = None
+    """In seconds. With None, a streaming model hears a clip whole."""
 
     def __post_init__(self) -> None:
+        check_timing(self.latency)
         if self.beam_width is not None and not 1 <= self.beam_width <= MAX_BEAM_WIDTH:
             raise UserError(f"--beam-width is {self.beam_width}. Give 1 to {MAX_BEAM_WIDTH:,}.")
         for name, least in (("lm_weight", 0), ("word_bonus", -100), ("hotword_bonus", -100)):
@@ -51,3 +56,13 @@ class DecodingOptions:
     def needs_search(self) -> bool:
         """If not, greedy decoding gives what was asked for."""
         return bool(self.lm or self.hotwords or self.beam_width or self.word_bonus)
+
+
+def those_accepted(terms: Sequence[str], check: Callable[[str], object]) -> list[str]:
+    """The terms for which `check` raises no `UserError`."""
+    accepted = []
+    for term in terms:
+        with suppress(UserError):
+            check(term)
+            accepted.append(term)
+    return accepted

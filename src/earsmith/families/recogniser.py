@@ -11,10 +11,8 @@ from typing import (
     Any,
     BinaryIO,
     NamedTuple,
-    NotRequired,
     Protocol,
     Self,
-    TypedDict,
     overload,
     runtime_checkable,
 )
@@ -25,10 +23,19 @@ from numpy.typing import NDArray
 from earsmith.audio.chunks import chunks_of, is_silent
 from earsmith.audio.decode import SAMPLE_RATE, AudioError
 from earsmith.audio.inputs import Source, blocks_of, name_of, several_recordings
-from earsmith.console import warn
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
 from earsmith.families.family import Family
+from earsmith.families.hypothesis import (
+    Hypothesis,
+    Transcript,
+    Word,
+    delayed,
+    transcript_of,
+    without_words,
+)
+from earsmith.families.stream import PAUSE_SECONDS, Stream, check_timing
+from earsmith.families.utterance_stream import UtteranceStream
 from earsmith.runs.model import ModelHeader
 from earsmith.scoring.metric import Metric
 from earsmith.scoring.rates import count_errors
@@ -44,39 +51,6 @@ Audio = NDArray[np.float32]
 WHOLE_SAMPLES = 40 * SAMPLE_RATE
 # The precision of those cuts, for a model that has no frames of its own.
 CUT_SAMPLES = SAMPLE_RATE // 50
-NAMED_LOOPS = 5
-
-
-class Word(TypedDict):
-    word: str
-    start: float
-    end: float
-    confidence: float
-
-
-class Segment(TypedDict):
-    start: float
-    end: float
-    text: str
-    looped: bool
-    """Whether the decoder was stuck at its end, and was cut off. Words may be missing there."""
-
-
-class Transcript(TypedDict):
-    text: str
-    confidence: float
-    seconds: float
-    words: NotRequired[list[Word]]
-    """Absent for a model that gives no times, such as a classifier."""
-    segments: NotRequired[list[Segment]]
-    """Its sentences. Only Whisper gives them."""
-
-
-class Hypothesis(NamedTuple):
-    text: str
-    confidence: float
-    words: list[Word] | None = None
-    segments: list[Segment] | None = None
 
 
 class TimedTokens(NamedTuple):
@@ -120,13 +94,16 @@ class ModelInfo:
 
 
 class Recogniser(ABC):
-    """What `earsmith.load` returns. Of its members, only `transcribe` is public."""
+    """What `earsmith.load` returns. Of its members, only `transcribe` and `stream` are public."""
 
     whole_samples = WHOLE_SAMPLES
     packs_batches = False
     """Whether its linear layers skip padding, so that clips of unlike lengths gain by a batch."""
     pads_to_window = False
     """Whether a short clip costs it as much as one of `whole_samples`."""
+
+    parallel_calls = 1
+    """How many threads a server calls it from. Above 1, it gains more by that than by a batch."""
 
     def __init__(self, info: ModelInfo) -> None:
         self.info = info
@@ -161,6 +138,31 @@ class Recogniser(ABC):
             for number, source in enumerate(sources, 1)
         ]
 
+    def stream(self, *, latency: float | None = None, pause: float = PAUSE_SECONDS) -> Stream:
+        """Begin to transcribe live audio. Give it to the result's `push`, and then call `finish`.
+
+        A model that was trained with `model.streaming=true` writes after each `latency` seconds of
+        audio, by default 0.64. A longer one makes fewer errors. Any other model writes each
+        utterance once it has ended, which it does after `pause` seconds without speech.
+        """
+        check_timing(latency, pause)
+        return (self if latency is None else self.at_latency(latency)).open_stream(pause)
+
+    def open_stream(self, pause: float) -> Stream:
+        return UtteranceStream(self.recognise, pause)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it writes while an utterance is still going on."""
+        return False
+
+    def at_latency(self, latency: float) -> "Recogniser":
+        """The same model, which hears all audio as a stream in chunks of this many seconds."""
+        raise UserError(
+            "This model does not stream, so it has no latency to choose. Leave that out, or train "
+            "a Conformer with --set model.streaming=true."
+        )
+
     def transcribe_one(self, source: Source, sample_rate: int, name: str) -> Transcript:
         """`name` is what messages call it."""
         samples = 0
@@ -190,7 +192,7 @@ class Recogniser(ABC):
                 continue
             audio = audio[own.start * CUT_SAMPLES : own.stop and own.stop * CUT_SAMPLES]
             parts.append(part := self.recognise_short([audio])[0])
-            words += [_delayed(word, start / SAMPLE_RATE) for word in part.words or ()]
+            words += [delayed(word, start / SAMPLE_RATE) for word in part.words or ()]
             start += len(audio)
         return Hypothesis(
             " ".join(part.text for part in parts if part.text),
@@ -207,9 +209,13 @@ class Recogniser(ABC):
             for clip in clips
         )
         return [
-            _without_words(hypothesis) if is_silent(clip) else hypothesis
+            without_words(hypothesis) if is_silent(clip) else hypothesis
             for clip, hypothesis in zip(clips, hypotheses, strict=True)
         ]
+
+    def recognise_untimed(self, clips: Sequence[Audio]) -> list[Hypothesis]:
+        """Short clips, with the texts of `recognise`. A family may save the work of timing them."""
+        return self.recognise(clips)
 
     def recognise_blocks(self, blocks: Iterable[Audio]) -> Hypothesis:
         """One recording of any length, which comes in blocks."""
@@ -226,7 +232,7 @@ class Recogniser(ABC):
             first.append(block)
             if (samples := samples + len(block)) > self.whole_samples:
                 hypothesis = self.recognise_long(chain(first, rest))
-                return hypothesis if has_sound else _without_words(hypothesis)
+                return hypothesis if has_sound else without_words(hypothesis)
         return self.recognise([np.concatenate(first)])[0]
 
     def texts(self, batches: Iterable[Sequence[Audio]]) -> Iterator[str]:
@@ -252,6 +258,15 @@ class Recogniser(ABC):
                 "Leave out --language."
             )
         return self._with_normaliser_for(language)
+
+    @property
+    def languages(self) -> list[str]:
+        """Those that it can be asked for, as far as they are known."""
+        return [] if (own := self.info.normaliser.language) == UNKNOWN else [own]
+
+    def for_many_clients(self) -> Self:
+        """The same model, set up for the most audio a second, and not for the quickest answer."""
+        return self
 
     def for_clips(self, clips: Clips) -> Self:
         """The same model, told the language of the clips' store if it has to be."""
@@ -308,6 +323,18 @@ class Recogniser(ABC):
             "or beam. Leave out --lm and the like."
         )
 
+    def favouring(self, terms: Sequence[str]) -> "Recogniser":
+        """The same model and decoder, with these hot words besides any that it has."""
+        return self.with_decoding(DecodingOptions(hotwords=terms))
+
+    def usable_terms(self, terms: Sequence[str]) -> list[str]:
+        """Those of the terms that `favouring` would take."""
+        return []
+
+    def prompted(self, text: str) -> "Recogniser":
+        """Told what was said before, or what the speech is about. Only Whisper can use that."""
+        return self
+
     @property
     def language_model(self) -> LanguageModelRecord | None:
         return None
@@ -315,32 +342,3 @@ class Recogniser(ABC):
     def save_language_model(self, folder: Path) -> None:
         """Put the language model, if any, and its weights beside the model.json in `folder`."""
         return
-
-
-def transcript_of(hypothesis: Hypothesis, samples: int, name: str) -> Transcript:
-    text, confidence, words, segments = hypothesis
-    result = Transcript(text=text, confidence=round(confidence, 4), seconds=samples / SAMPLE_RATE)
-    if words is not None:
-        result["words"] = words
-    if segments is not None:
-        result["segments"] = segments
-        if ends := [f"{segment['end']:.1f} s" for segment in segments if segment["looped"]]:
-            more = ", ..." * (len(ends) > NAMED_LOOPS)
-            warn(
-                f"{name}: the model was stuck in a loop and was cut off, so words may be "
-                f"missing after {', '.join(ends[:NAMED_LOOPS])}{more}."
-            )
-    return result
-
-
-def _without_words(hypothesis: Hypothesis) -> Hypothesis:
-    """What digital silence says. Few models were trained on it, and so most make something up."""
-    _, _, words, segments = hypothesis
-    return Hypothesis("", 0.0, None if words is None else [], None if segments is None else [])
-
-
-def _delayed(word: Word, seconds: float) -> Word:
-    return word | {
-        "start": round(word["start"] + seconds, 3),
-        "end": round(word["end"] + seconds, 3),
-    }

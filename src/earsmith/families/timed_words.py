@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.decoding.greedy import TimedWord
-from earsmith.families.recogniser import Audio, Hypothesis, Word
+from earsmith.families.hypothesis import Hypothesis, Word
+from earsmith.families.recogniser import Audio
 from earsmith.text.words import has_unspaced
 
 

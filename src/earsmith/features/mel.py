@@ -72,6 +72,14 @@ class LogMel(nn.Module):
         self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None
     ) -> tuple[Tensor, Tensor]:
         """The raw (clips, frames, bins) features, and their (clips, frames) mask."""
+        mel, valid = self.energies(audio, samples, augmentation)
+        floor = _ENERGY_FLOOR * mean_over_time(mel.mean(2, keepdim=True), valid) + 1e-12
+        return torch.log(mel + floor), valid
+
+    def energies(
+        self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None
+    ) -> tuple[Tensor, Tensor]:
+        """As `log_energies`, before the logarithm."""
         frames = self.frames(samples)
         if torch.compiler.is_exporting():
             mel = self._mel_by_convolution(audio)
@@ -80,8 +88,7 @@ class LogMel(nn.Module):
             count = int(self.frames(devices.padded_samples(samples, audio.device)))
             valid = valid_mask(frames, count, audio.device)
             mel = self._mel_by_fft(audio, valid, augmentation)
-        floor = _ENERGY_FLOOR * mean_over_time(mel.mean(2, keepdim=True), valid) + 1e-12
-        return torch.log(mel + floor), valid
+        return mel, valid
 
     def _mel_by_convolution(self, audio: Tensor) -> Tensor:
         """Mel energies for export: every runtime has a fast convolution, and int8 skips it."""

@@ -13,7 +13,7 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import NamedTuple
 
-from earsmith.families.recogniser import Word
+from earsmith.families.hypothesis import Word
 from earsmith.text.words import has_unspaced
 from earsmith.text.written import SENTENCE_ENDS
 

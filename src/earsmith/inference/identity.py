@@ -30,11 +30,13 @@ def load_with_identity(
     }
     recogniser = load_recogniser(source, options, device)
     module = sys.modules.get((source.own_class or "").partition(":")[0])
+    # Without a latency, the text is as earlier releases wrote it, whose transcripts still count.
+    asked = {key: value for key, value in asdict(options).items() if key != "latency" or value}
     identity = {
         "model": files or _hub_revision(source.name),
         "network": module and module.__file__ and file_checksum(Path(module.__file__)),
         # The language model counts by its content and its tuned weights, and not by its path.
-        "options": asdict(options) | {"lm": recogniser.language_model},
+        "options": asked | {"lm": recogniser.language_model},
     }
     return recogniser, json.dumps(identity, default=list)
 

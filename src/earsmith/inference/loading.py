@@ -164,5 +164,5 @@ def apply_decoding(
     if options.language:
         recogniser = recogniser.in_language(options.language)
     if options.needs_search:
-        return recogniser.with_decoding(options, source.folder, find_dev)
-    return recogniser
+        recogniser = recogniser.with_decoding(options, source.folder, find_dev)
+    return recogniser.at_latency(options.latency) if options.latency else recogniser

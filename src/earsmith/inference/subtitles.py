@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Sequence
 
-from earsmith.families.recogniser import Word
+from earsmith.families.hypothesis import Word
 from earsmith.inference.cues import cues_of, is_tight
 
 LINGER_SECONDS = 0.5

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TypedDict
 
-from earsmith.families.recogniser import Segment, Word
+from earsmith.families.hypothesis import Segment, Word
 from earsmith.inference.subtitles import subtitles
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}

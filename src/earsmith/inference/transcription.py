@@ -12,8 +12,10 @@ from earsmith.audio.inputs import Source
 from earsmith.console import note
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions
-from earsmith.families.recogniser import Audio, Recogniser, transcript_of
+from earsmith.families.hypothesis import transcript_of
+from earsmith.families.recogniser import Audio, Recogniser
 from earsmith.inference.identity import load_with_identity
+from earsmith.inference.live_transcription import OnEvent, transcribe_live
 from earsmith.inference.loading import ModelSource, load_recogniser
 from earsmith.inference.recordings import STANDARD_INPUT, Recording, find_recordings, is_folder
 from earsmith.inference.transcript_files import (
@@ -41,12 +43,16 @@ def transcribe_sources(
     *,
     options: DecodingOptions,
     device: str | None,
-    sample_rate: int,
+    sample_rate: int | None,
+    on_event: OnEvent | None,
     output: str | Path | None,
     format: str,
     on_result: Callable[[FileTranscript], None] | None,
 ) -> list[FileTranscript]:
-    """The model is found and loaded only once the sources and `output` have been checked."""
+    """The model is found and loaded only once the sources and `output` have been checked.
+
+    With `on_event`, the one source is transcribed as a stream.
+    """
     file_format = format_of_file(output) if output else None
     place = local_path(output, "The place for transcripts") if output else None
     if file_format and format is DEFAULT_FORMAT:
@@ -54,10 +60,13 @@ def transcribe_sources(
     if format not in SUFFIXES:
         raise UserError(f"There is no format named {format}. Choose text, json, srt or vtt.")
     recordings = find_recordings(sources)
+    if on_event and (is_several(sources) or (place and not file_format)):
+        raise UserError("--stream takes one recording, and -o may name only a file for it.")
+    rate = SAMPLE_RATE if sample_rate is None else sample_rate
     if place and not file_format:
         folder = TranscriptFolder(place, recordings, format)
         recogniser, identity = load_with_identity(find_model(), options, device)
-        results = _written_to(folder, identity, recogniser, recordings, sample_rate)
+        results = _written_to(folder, identity, recogniser, recordings, rate)
         return _collected(results, len(recordings), on_result)
 
     if format in SUBTITLE_FORMATS and len(recordings) > 1:
@@ -67,7 +76,10 @@ def transcribe_sources(
     if place:
         check_file_place(place)
     recogniser = load_recogniser(find_model(), options, device)
-    results = _results(recogniser, recordings, sample_rate, len(recordings) > 1)
+    if on_event:
+        results = (transcribe_live(recogniser, one, sample_rate, on_event) for one in recordings)
+    else:
+        results = _results(recogniser, recordings, rate, len(recordings) > 1)
     collected = _collected(results, len(recordings), on_result)
     if place and (done := [result for result in collected if "text" in result]):
         is_list = is_several(sources) and format not in SUBTITLE_FORMATS

@@ -18,7 +18,8 @@ from earsmith.checksums import bytes_checksum
 from earsmith.errors import UserError
 from earsmith.families.batching import BATCH_SECONDS, batches_by_length
 from earsmith.families.decoding_options import DecodingOptions
-from earsmith.families.recogniser import Hypothesis, Recogniser
+from earsmith.families.hypothesis import Hypothesis
+from earsmith.families.recogniser import Recogniser
 from earsmith.inference.identity import load_with_identity
 from earsmith.inference.loading import ModelSource
 from earsmith.labelling.journal import Candidate

@@ -12,7 +12,7 @@ from earsmith.launch.scheduler import PACKAGE_FOLDER, Submission
 CODE_PREFIX = "EARSMITH_CODE_"
 _PART_CHARACTERS = 100_000  # Linux limits one environment variable to 128 kB.
 # A pod runs `train` or `label`, and the import layers keep both from using these.
-_UNUSED_PACKAGES = ("aligning", "benchmark", "comparing", "synthesis")
+_UNUSED_PACKAGES = ("aligning", "benchmark", "comparing", "serving", "synthesis")
 
 
 def command(submission: Submission) -> list[str]:

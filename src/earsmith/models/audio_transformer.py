@@ -46,7 +46,7 @@ class _Layer(nn.Module):
         self.feed_forward, self.dropout = feed_forward(width, 2 * width), Dropout(dropout)
 
     def forward(self, x: Tensor, valid: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
-        x = x + self.dropout(self.attention(self.norm(x), valid, angles))
+        x = x + self.dropout(self.attention(self.norm(x), valid[:, None], angles))
         result: Tensor = x + self.dropout(self.feed_forward(x))
         return result
 

@@ -17,8 +17,11 @@ from torch.utils.checkpoint import checkpoint
 
 from earsmith.features import devices
 from earsmith.features.augment import Augmentation
+from earsmith.features.causal_mel import CausalLogMel
 from earsmith.features.masks import valid_mask
 from earsmith.features.mel import LogMel
+from earsmith.models.chunking import Chunking, visible_frames
+from earsmith.models.conformer_step import ConformerStep
 from earsmith.models.cpu_kernels import conformer as fused
 from earsmith.models.cpu_kernels.rows import Rows, suits
 from earsmith.models.distillation import STUDENT_DEPTH, imitation_loss
@@ -40,6 +43,8 @@ from earsmith.text.vocabulary import Tokenizer
 
 
 class ConformerOptions(Section):
+    streaming: bool = False
+    """Train a model that also transcribes live, at a latency that is chosen when it is run."""
     width: Width = 112
     """Channels in each block. Raise it, with the layers, for a larger corpus."""
     layers: Count = 4
@@ -79,6 +84,8 @@ class ConformerOptions(Section):
             raise ValueError("width must be a multiple of twice the heads")
         if self.patch_channels and self.bins < Patches.BAND_STRIDE:
             raise ValueError(f"patch_channels needs at least {Patches.BAND_STRIDE} bins")
+        if self.streaming and self.channels:
+            raise ValueError("streaming needs channels to be 0")
         if self.kernel % 2 == 0:
             raise ValueError("kernel must be odd")
         return self
@@ -90,7 +97,9 @@ class Conformer(Network):
     def __init__(self, options: ConformerOptions, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.options, self.recomputes = options, False
-        self.features = LogMel(options.bins, by_bin=options.by_bin)
+        self.features = (CausalLogMel if options.streaming else LogMel)(
+            options.bins, by_bin=options.by_bin
+        )
         self.frame_samples = self.features.hop * options.stride
         self.subsampling = _subsampling_of(options)
         self.dropout = Dropout(options.dropout)
@@ -103,10 +112,19 @@ class Conformer(Network):
     def frames(self, samples: Tensor) -> Tensor:
         return (self.features.frames(samples) - 1) // self.options.stride + 1
 
-    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
-        (top,) = self._encode(audio, samples, augmentation, [self.options.layers])
+    def forward(
+        self,
+        audio: Tensor,
+        samples: Tensor,
+        augmentation: Augmentation | None,
+        chunking: Chunking | None = None,
+    ) -> Tensor:
+        (top,) = self._encode(audio, samples, augmentation, [self.options.layers], chunking)
         logits: Tensor = self.head(self.norm(top))
         return logits
+
+    def stream_step(self) -> nn.Module | None:
+        return ConformerStep(self) if self.options.streaming else None
 
     def weighted_logits(
         self, audio: Tensor, samples: Tensor, augmentation: Augmentation
@@ -133,16 +151,19 @@ class Conformer(Network):
         share, layers = self.options.intermediate_loss, self.options.layers
         weights = [1 - share, share] if share else [1.0]
         count, wanted = len(weights), [layers, layers // 2][: len(weights)] + depths
+        chunking = None
+        if self.options.streaming:
+            chunking = Chunking.drawn(augmentation.step_seed, self.frame_samples)
         if suits(self, audio) and not self.recomputes:
             features = self.features(audio, samples, augmentation)
             x = self.subsampling.stack(features, self.features.frames(samples))
-            rows = Rows.of(self.frames(samples), x.shape[1])
+            rows = Rows.of(self.frames(samples), x.shape[1], chunking)
             with torch.autocast("cpu", enabled=False):
                 found = self._encode_fused(x, rows, augmentation, wanted)
                 logits = [fused.logits(x, self.norm, self.head, rows) for x in found[:count]]
             inner = list(map(rows.unpack, found[count:]))
         else:
-            found = self._encode(audio, samples, augmentation, wanted)
+            found = self._encode(audio, samples, augmentation, wanted, chunking)
             logits, inner = [self.head(self.norm(x)) for x in found[:count]], found[count:]
         return list(zip(weights, logits, strict=True)), inner
 
@@ -160,7 +181,12 @@ class Conformer(Network):
         return [found[depth] for depth in depths]
 
     def _encode(
-        self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None, depths: list[int]
+        self,
+        audio: Tensor,
+        samples: Tensor,
+        augmentation: Augmentation | None,
+        depths: list[int],
+        chunking: Chunking | None = None,
     ) -> list[Tensor]:
         """The activations after each of these numbers of blocks."""
         options = self.options
@@ -168,16 +194,17 @@ class Conformer(Network):
         x = self.dropout(residual_stream(self.subsampling(features, self.features.frames(samples))))
         valid = valid_mask(self.frames(samples), x.shape[1], x.device)
         angles = rotary_angles(x.shape[1], options.width // options.heads, x.device)
-        found = {}
+        chunk_frames = chunking.frames if chunking else 0
+        given, found = (valid, visible_frames(valid, chunking), angles, chunk_frames), {}
         for index, block in enumerate(self.blocks):
             if index in depths:
                 found[index] = x
             if augmentation and augmentation.drops_layer(index, options.layerdrop):
                 continue
             if self.recomputes and self.training:
-                x = checkpoint(block, x, valid, angles, use_reentrant=False)
+                x = checkpoint(block, x, *given, use_reentrant=False)
             else:
-                x = block(x, valid, angles)
+                x = block(x, *given)
         return [found.get(depth, x) for depth in depths]
 
 
@@ -246,10 +273,23 @@ class _Block(nn.Module):
                 for parameter in output.parameters():
                     parameter.mul_(0.1)
 
-    def forward(self, x: Tensor, valid: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        valid: Tensor,
+        visible: Tensor,
+        angles: tuple[Tensor, Tensor],
+        chunk_frames: int,
+    ) -> Tensor:
+        """With `chunk_frames` of 0, the convolution sees whole clips."""
         if self.first:
             x = torch.add(x, self.dropout(self.first(x)), alpha=0.5)
         if self.attention and self.attention_norm:
-            x = x + self.dropout(self.attention(self.attention_norm(x), valid, angles))
-        x = x + self.dropout(self.convolution(self.gate(x) * valid[..., None]))
+            x = x + self.dropout(self.attention(self.attention_norm(x), visible, angles))
+        depthwise, *rest = self.convolution
+        y = self.gate(x) * valid[..., None]
+        y = depthwise.in_chunks(y, chunk_frames) if chunk_frames else depthwise(y)
+        for module in rest:
+            y = module(y)
+        x = x + self.dropout(y)
         return torch.add(x, self.dropout(self.last(x)), alpha=0.5)

@@ -112,8 +112,18 @@ def _defaults(workload: Workload) -> Tables:
         "schedule": {"warmup_steps": size.warmup_steps, "decay": 0.5},
     }
     if size.channels:
-        return merged(common, _published(workload, name))
-    return merged(common, _for_few_hours(workload, name, batch, letters))
+        recipe = merged(common, _published(workload, name))
+    else:
+        recipe = merged(common, _for_few_hours(workload, name, batch, letters))
+    is_streaming = (workload.inherited | workload.asked).get("streaming")
+    return merged(recipe, _for_streaming(recipe)) if is_streaming else recipe
+
+
+def _for_streaming(recipe: Tables) -> Tables:
+    """Several subsampling convolutions, and a clip's own statistics, would need later audio."""
+    model: Tables = {"channels": 0, "by_bin": False}
+    model |= {"patch_channels": 32} if recipe["model"]["channels"] else {}
+    return {"model": model, "augment": {"pauses": 0.2}}
 
 
 def _published(workload: Workload, name: str) -> Tables:
@@ -195,5 +205,5 @@ ARCHITECTURE = Architecture(
     family="ctc",
     fit=_fit,
     takes_teacher=True,
-    added_options=("convolution_only", "macaron", "patch_channels"),
+    added_options=("convolution_only", "macaron", "patch_channels", "streaming"),
 )

@@ -44,6 +44,9 @@ class DepthwiseConv(nn.Conv1d):
         padding = self.kernel_size[0] // 2 * self.dilation[0]
         if x.is_cpu and self.training and padding > _SAFE_PADDING:
             x, padding = functional.pad(x, (0, 0, padding, padding)), 0
+        return self._convolve(x, padding)
+
+    def _convolve(self, x: Tensor, padding: int) -> Tensor:
         # Seen as a channels-last image, the input is not copied and oneDNN takes its fast path.
         image = functional.conv2d(
             x.transpose(1, 2).unsqueeze(3),
@@ -55,6 +58,17 @@ class DepthwiseConv(nn.Conv1d):
             groups=self.groups,
         )
         return image.squeeze(3).transpose(1, 2)
+
+    def in_chunks(self, x: Tensor, frames: int) -> Tensor:
+        """As `forward`, but no output depends on a frame past the end of its own chunk."""
+        reach, (clips, count, channels) = self.kernel_size[0] // 2, x.shape
+        padded = functional.pad(x, (0, 0, reach, -count % frames))
+        chunks = padded.unfold(1, reach + frames, frames).mT.flatten(0, 1)
+        return self.continued(chunks).reshape(clips, -1, channels)[:, :count]
+
+    def continued(self, x: Tensor) -> Tensor:
+        """For a chunk that is given after the half kernel of frames that precede it."""
+        return self._convolve(functional.pad(x, (0, 0, 0, self.kernel_size[0] // 2)), 0)
 
 
 class StackedFrames(nn.Module):
@@ -75,6 +89,11 @@ class StackedFrames(nn.Module):
         padded = functional.pad(features, (0, 0, before, self.span - before - 1))
         return stacked(padded, self.span, self.stride)
 
+    def unpadded(self, features: Tensor) -> Tensor:
+        """As `forward`, for features that reach half a stride further on either side."""
+        result: Tensor = self.projection(stacked(features, self.span, self.stride))
+        return result
+
 
 class Patches(nn.Module):
     """Subsampling by one convolution over time and frequency, with a stride in both.
@@ -93,7 +112,14 @@ class Patches(nn.Module):
         self.projection = nn.Linear(bins // self.BAND_STRIDE * channels, width)
 
     def forward(self, features: Tensor, frames: Tensor) -> Tensor:
-        image = functional.pad(features, self.padding)[:, None]
+        return self._convolve(functional.pad(features, self.padding))
+
+    def unpadded(self, features: Tensor) -> Tensor:
+        """As `forward`, for features that reach half a stride further on either side."""
+        return self._convolve(functional.pad(features, self.padding[:2]))
+
+    def _convolve(self, padded: Tensor) -> Tensor:
+        image = padded[:, None]
         kernel = self.filters.weight.view(-1, 1, *self.shape)
         found = functional.silu(functional.conv2d(image, kernel, self.filters.bias, self.strides))
         result: Tensor = self.projection(found.permute(0, 2, 3, 1).flatten(2))
@@ -138,6 +164,13 @@ def rotary_angles(count: int, head_width: int, device: torch.device) -> tuple[Te
     return torch.stack([cosines, cosines], 2).flatten(1), torch.stack([-sines, sines], 2).flatten(1)
 
 
+def rotated(x: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
+    """Queries or keys of (..., count, head width), turned by their `rotary_angles`."""
+    cosines, sines = angles
+    partners = torch.unflatten(x, -1, (-1, 2)).roll(1, -1).flatten(-2)
+    return torch.addcmul(x * cosines, partners, sines)
+
+
 class SelfAttention(nn.Module):
     """Attention with rotary positions: they are relative, and the fused kernels can be used."""
 
@@ -147,24 +180,22 @@ class SelfAttention(nn.Module):
         self.inward = nn.Linear(width, 3 * width)
         self.outward = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, valid: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
+    def forward(self, x: Tensor, visible: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
+        """`visible` is (clips, count or 1, count): whether a query may see a key."""
         clips, count, width = x.shape
         projected = self.inward(x).view(clips, count, 3 * self.heads, -1).transpose(1, 2)
         if x.device.type == "cpu":
             # The fused CPU kernel is three times as slow in bf16 as in fp32.
             projected = projected.float()
-        rotated, values = projected.split([2 * self.heads, self.heads], 1)
-        cosines, sines = angles
-        partners = rotated.unflatten(3, (-1, 2)).roll(1, 4).flatten(3)
-        rotated = torch.addcmul(rotated * cosines, partners, sines)
-        queries, keys = rotated.to(values.dtype).chunk(2, 1)
+        turning, values = projected.split([2 * self.heads, self.heads], 1)
+        queries, keys = rotated(turning, angles).to(values.dtype).chunk(2, 1)
         head_width = values.shape[3]
         if x.device.type != "cpu" and head_width % 8:  # A GPU's fused kernels take no other width.
             parts = (functional.pad(part, (0, -head_width % 8)) for part in (queries, keys, values))
             queries, keys, values = parts
         with torch.autocast(x.device.type, enabled=False):
             mixed = functional.scaled_dot_product_attention(
-                queries, keys, values, valid[:, None, None], scale=head_width**-0.5
+                queries, keys, values, visible[:, None], scale=head_width**-0.5
             )[..., :head_width]
         result: Tensor = self.outward(mixed.transpose(1, 2).reshape(clips, count, width))
         return result

@@ -50,6 +50,10 @@ class Network(nn.Module):
         logits: Tensor = self(audio, samples, None)
         return logits[0]
 
+    def stream_step(self) -> nn.Module | None:
+        """A module like `ConformerStep`, if the network streams."""
+        return None
+
     def at_step(self, step: int) -> None:
         """Called before each step, counted from 1: the place to set `requires_grad`."""
 

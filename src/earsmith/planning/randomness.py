@@ -20,6 +20,7 @@ class Stream(IntEnum):
     TARGET = 9
     MIX = 16
     ACOUSTICS = 20
+    PAUSES = 21
 
 
 def seed_of(stream: Stream, *position: int) -> int:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MODEL_VERSION = 1
 HEADER, WEIGHTS = "model.json", "model.safetensors"
 GRAPH, CTRANSLATE2_WEIGHTS, EXPORTED_LM = "model.onnx", "model.bin", "lm.arpa.gz"
-DECODER_GRAPH, LM_WEIGHTS = "decoder.onnx", "lm-weights.json"
+DECODER_GRAPH, STREAM_GRAPH, LM_WEIGHTS = "decoder.onnx", "stream.onnx", "lm-weights.json"
 CARD, FACTS, CARD_VERSION = "README.md", "card.json", 1
 # A run writes the header of new weights under this name first, and renames it after the weights.
 NEXT_HEADER = ".next.json"

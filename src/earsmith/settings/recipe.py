@@ -112,6 +112,8 @@ class AugmentSettings(Section):
     """The longest masked span, as a fraction of the clip."""
     join: Fraction = 0.0
     """The chance of joining a clip to another. For Whisper, that it shares its 30 s window."""
+    pauses: Fraction = 0.0
+    """The chance that a clip gets silence or faint noise around it. Streaming needs some."""
     shift_seconds: NonNegativeFloat = 0.0
     """Shifts each clip in time by up to this much, cutting off the excess. Suits keywords."""
     noise: Fraction = 0.0

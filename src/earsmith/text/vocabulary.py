@@ -6,7 +6,7 @@ saved model needs no tokenizer file.
 """
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -214,3 +214,11 @@ def text_chunks(texts: pa.ChunkedArray) -> Iterator[pa.Array]:
 def code_points(texts: pa.Array) -> NDArray[np.uint32]:
     """The characters of all the texts, end to end."""
     return np.frombuffer("".join(texts.to_pylist()).encode("utf-32-le"), np.uint32)
+
+
+def check_spelling(hotword: str, text: str, alphabet: Container[str]) -> None:
+    """`text` is the hot word as the model would write it."""
+    lacking = "".join(sorted({one for one in text if one not in alphabet} - {" "}))
+    if lacking or not text:
+        cause = f"this model has no output for {lacking!r}" if text else "it has no letters"
+        raise UserError(f"The hot word {hotword!r} cannot be spelt: {cause}. Respell it.")

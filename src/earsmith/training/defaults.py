@@ -25,7 +25,15 @@ from earsmith.training.recipe_effects import check_recipe_effects
 
 # After --init, this share of the rate for random weights, unless the corpus has another script.
 INIT_RATE = 0.1
-_WAVEFORM_AUGMENTATIONS = ("speed", "join", "noise", "shift_seconds", "rooms", "telephone")
+_WAVEFORM_AUGMENTATIONS = (
+    "speed",
+    "join",
+    "noise",
+    "shift_seconds",
+    "rooms",
+    "telephone",
+    "pauses",
+)
 
 
 @dataclass(frozen=True)

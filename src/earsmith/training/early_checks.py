@@ -37,6 +37,7 @@ _OPTIONAL_KEYS = {
     "rooms_folder",
     "room_rt60",
     "telephone",
+    "pauses",
 }
 
 

@@ -28,6 +28,7 @@ from earsmith.machine.cores import usable_cores
 from earsmith.parallel.process_group import ProcessGroup
 from earsmith.planning.epoch import EpochPlan, Examples, perturbed, plan_epoch
 from earsmith.planning.mixing import draw_clips, of_drawn_clips
+from earsmith.planning.pauses import Pauses
 from earsmith.planning.randomness import Stream, seed_of, uniform
 from earsmith.planning.shares import share_of
 from earsmith.planning.windows import PackedClips, plan_windows
@@ -51,6 +52,7 @@ AUGMENT_AHEAD_CORES = 3
 class _Example(NamedTuple):
     audio: Audio
     target: list[int]
+    pauses: NDArray[np.int64] | None = None
 
 
 class Position(NamedTuple):
@@ -70,6 +72,8 @@ class LoadedStep:
     targets: list[list[int]]
     draws: NDArray[np.float32]
     """The random numbers that decide the augmentation."""
+    pauses: list[NDArray[np.int64]] | None = None
+    """With `augment.pauses`: for each example, the (clips, 2) samples around its clips."""
     teacher_targets: list[Tensor] | None = None
     """With `--teacher`: (frames, channels) for each example of the share, as it was recorded."""
     on_device: Tensor | None = None
@@ -101,7 +105,15 @@ def _plan_clips(
         assert plan.tokens is not None
         clips = PackedClips(samples, plan.tokens[taken], chance)
         return plan_windows(clips, window, *recipe, even_steps=bool(buckets))
+    if pauses := _pauses_of(plan, epoch):
+        samples = samples + pauses.lengths(np.arange(len(plan.train))[taken], samples).sum(1)
     return plan_epoch(samples, *recipe, partial(model.join_clips, chance=chance), buckets)
+
+
+def _pauses_of(plan: RunPlan, epoch: int) -> Pauses | None:
+    if not (chance := plan.settings.augment.pauses):
+        return None
+    return Pauses.of(chance, plan.longest_samples, plan.settings.seed, epoch)
 
 
 def _augmenter_of(plan: RunPlan) -> WaveformAugmenter:
@@ -196,7 +208,8 @@ class Loader:
 
     def _start_share(self, share: Examples, epoch: int) -> list[_Example | Future[_Example]]:
         if not self._model.window:
-            return list(map(self._start_loading, share.rows, share.samples.tolist()))
+            start = partial(self._start_loading, _pauses_of(self._plan, epoch))
+            return list(map(start, share.rows, share.samples.tolist()))
         windows = (share[at : at + 1] for at in range(len(share)))
         return [self._readers.submit(self._window, window, epoch) for window in windows]
 
@@ -216,11 +229,13 @@ class Loader:
         audio = self._joined_audio(clips, int(window.samples[0]))
         return _Example(audio, self._model.window_target(own, earlier, seed))
 
-    def _start_loading(self, rows: list[int], samples: int) -> _Example | Future[_Example]:
+    def _start_loading(
+        self, pauses: Pauses | None, rows: list[int], samples: int
+    ) -> _Example | Future[_Example]:
         """A thread would cost more than an example that needs no decoding and no resampling."""
         if self._model.perturbs_speed and all(map(self._cache.has, rows)):
-            return self._example(rows, samples)
-        return self._readers.submit(self._example, rows, samples)
+            return self._example(rows, samples, pauses)
+        return self._readers.submit(self._example, rows, samples, pauses)
 
     def _collect(
         self,
@@ -236,7 +251,7 @@ class Loader:
         seed = seed_of(Stream.AUGMENT, settings.seed, position.epoch)
         draws, audio = uniform(seed, keys).astype(np.float32), [one.audio for one in loaded]
         if not self._augmenter.is_idle:
-            audio = self._augmented(audio, draws, share, position.epoch, steps_done)
+            audio = self._augmented(loaded, draws, share, position.epoch, steps_done)
         return LoadedStep(
             position=position,
             examples=examples,
@@ -244,13 +259,14 @@ class Loader:
             audio=audio,
             targets=[one.target for one in loaded],
             draws=draws,
+            pauses=[one.pauses for one in loaded if one.pauses is not None] or None,
             on_device=self._copier.copy(audio) if self._copier and audio else None,
             ranks=self._group.size,
         )
 
     def _augmented(
         self,
-        audio: list[Audio],
+        loaded: list[_Example],
         draws: NDArray[np.float32],
         share: Examples,
         epoch: int,
@@ -261,18 +277,26 @@ class Loader:
         def augment(index: int, rows: list[int]) -> Audio:
             keys = share.clip_keys(index)[:, None] * ACOUSTIC_DRAWS + np.arange(ACOUSTIC_DRAWS)
             samples, clip_draws = self._plan.train.samples[rows], uniform(seed, keys)
-            return self._augmenter(audio[index], draws[index], samples, clip_draws, steps_done)
+            audio, _, pauses = loaded[index]
+            samples = samples if pauses is None else samples + pauses.sum(1)
+            return self._augmenter(audio, draws[index], samples, clip_draws, steps_done)
 
         if self._augments_ahead:
             return list(self._readers.map(augment, range(len(share)), share.rows))
         return list(map(augment, range(len(share)), share.rows))
 
-    def _example(self, rows: list[int], samples: int) -> _Example:
-        clips = list(map(self._clip, rows))
+    def _example(self, rows: list[int], samples: int, pauses: Pauses | None) -> _Example:
+        clips, lengths = list(map(self._clip, rows)), None
+        if pauses:
+            lengths = pauses.lengths(np.array(rows), self._plan.train.samples[rows])
+            clips = [
+                clip._replace(audio=pauses.around(clip.audio, row, *around))
+                for clip, row, around in zip(clips, rows, lengths.tolist(), strict=True)
+            ]
         target = clips[0].target
         if len(clips) > 1:
             target = self._model.join_targets([clip.target for clip in clips])
-        return _Example(self._joined_audio(clips, samples), target)
+        return _Example(self._joined_audio(clips, samples), target, lengths)
 
     def _joined_audio(self, clips: list[_Example], samples: int) -> Audio:
         """The clips joined, and resampled to `samples` unless the model changes speeds itself."""

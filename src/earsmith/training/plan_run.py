@@ -84,6 +84,10 @@ class RunPlan:
         return bool(model.init) or saved_name(model.name or "") == PRETRAINED
 
     @cached_property
+    def longest_samples(self) -> int:
+        return int(self.train.samples.max())
+
+    @cached_property
     def encoded_targets(self) -> EncodedTexts:
         """What the model learns to write for each training clip."""
         return encode_texts(self.tokenizer, self.family.targets(self.train, self.settings.text))

@@ -9,12 +9,20 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.families.model import SpeechModel
-from earsmith.models.distillation import TARGET_WIDTH, compressed, target_frames
+from earsmith.models.distillation import (
+    TARGET_FRAME_SAMPLES,
+    TARGET_WIDTH,
+    compressed,
+    target_frames,
+)
 from earsmith.training.clip_cache import ClipCache
 from earsmith.training.initial_weights import load_teacher
 from earsmith.training.job import Job
@@ -58,8 +66,10 @@ class Teacher:
                 model = self._loaded_model()
                 targets |= {c: self._computed(model, c) for c in found.keys() - targets.keys()}
                 self._group.barrier()
-        joined = [torch.cat([targets[clip] for clip in clips]) for clips in examples]
-        return replace(loaded, teacher_targets=joined)
+        by_example = [[targets[clip] for clip in clips] for clips in examples]
+        if loaded.pauses:
+            by_example = list(map(_with_pauses, by_example, loaded.pauses))
+        return replace(loaded, teacher_targets=list(map(torch.cat, by_example)))
 
     @property
     def pass_seconds(self) -> float:
@@ -89,3 +99,9 @@ class Teacher:
         self._seconds += time.monotonic() - started
         self._audio_seconds += len(audio) / SAMPLE_RATE
         return targets
+
+
+def _with_pauses(targets: list[Tensor], pauses: NDArray[np.int64]) -> list[Tensor]:
+    """The teacher has not heard them. Their targets are zero, which gives no gradient."""
+    frames = (pauses // TARGET_FRAME_SAMPLES).tolist()
+    return [functional.pad(one, (0, 0, *pad)) for one, pad in zip(targets, frames, strict=True)]

@@ -190,7 +190,8 @@ def test_the_language_is_the_flags_or_the_stores_or_the_models_own(store, tmp_pa
     ("options", "message"),
     [
         ({"language": "rw"}, "no token for the language rw.*de, en, fa, jw"),
-        ({"hotwords": ["x"]}, "no language model, hotwords"),
+        ({"hotwords": ["x"], "hotword_bonus": 3}, "no language model or bonus"),
+        ({"hotwords": ["x"] * 300}, "has room for 216"),
         ({"beam_width": 65}, "1 to 64"),
     ],
 )

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from earsmith.audio.chunks import chunks_of
+from earsmith.families.hypothesis import Hypothesis
 from earsmith.families.logits.recogniser import LogitsRecogniser, Scores
-from earsmith.families.recogniser import CUT_SAMPLES, Audio, Hypothesis
+from earsmith.families.recogniser import CUT_SAMPLES, Audio
 from earsmith.scoring.metric import Metric
 from earsmith.store.reader import Clips
 

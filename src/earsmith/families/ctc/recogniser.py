@@ -17,16 +17,13 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.corpora.compression import is_compressed
 from earsmith.decoding.greedy import TimedWord, greedy, token_starts, words_of
 from earsmith.errors import UserError
-from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord
+from earsmith.families.ctc.stream import CtcStream
+from earsmith.families.decoding_options import DecodingOptions, LanguageModelRecord, those_accepted
+from earsmith.families.hypothesis import Hypothesis
 from earsmith.families.logits.recogniser import Backend, LogitsRecogniser, Scores
-from earsmith.families.recogniser import (
-    WHOLE_SAMPLES,
-    Audio,
-    Hypothesis,
-    ModelInfo,
-    Recogniser,
-    TimedTokens,
-)
+from earsmith.families.logits.steps import ChunkedBackend, Step, SteppingBackend
+from earsmith.families.recogniser import WHOLE_SAMPLES, Audio, ModelInfo, Recogniser, TimedTokens
+from earsmith.families.stream import LATENCY_SECONDS, Stream
 from earsmith.families.timed_words import CountedBlocks, hypothesis_of, placed, text_of
 from earsmith.machine.cores import usable_cores
 from earsmith.runs.model import EXPORTED_LM, LM_WEIGHTS, ModelHeader
@@ -83,6 +80,27 @@ class CtcRecogniser(LogitsRecogniser):
         words = self._long_words(self._chunk_scores(counted))
         return hypothesis_of(words, self.info.frame_samples, counted.samples)
 
+    @property
+    def streams(self) -> bool:
+        return self._step is not None
+
+    def at_latency(self, latency: float) -> Recogniser:
+        if not (step := self._step):
+            return super().at_latency(latency)
+        backend = ChunkedBackend(step, self.info.frame_samples, latency)
+        return CtcRecogniser(self.info, backend, self.decoder, self._lm)
+
+    def open_stream(self, pause: float) -> Stream:
+        if isinstance(self.backend, ChunkedBackend):
+            return CtcStream(self, self.backend.open(), pause)
+        if self.streams:
+            return self.at_latency(LATENCY_SECONDS).open_stream(pause)
+        return super().open_stream(pause)
+
+    @property
+    def _step(self) -> Step | None:
+        return self.backend.open_step() if isinstance(self.backend, SteppingBackend) else None
+
     def long_scores(self, blocks: Iterable[Audio]) -> Scores:
         return np.concatenate(list(self._chunk_scores(blocks)))
 
@@ -127,10 +145,10 @@ class CtcRecogniser(LogitsRecogniser):
         folder: Path | None = None,
         find_dev: Callable[[], Clips | None] = lambda: None,
     ) -> Recogniser:
-        if self._writes_case and (options.lm or options.hotwords):
+        if self._writes_case and options.lm:
             raise UserError(
-                "This model writes case and punctuation, and language models and hotwords are for "
-                "normalised text. Leave out --lm and --hotword, or text.case_and_punctuation."
+                "This model writes case and punctuation, and language models are for normalised "
+                "text. Leave out --lm, or text.case_and_punctuation."
             )
         # These modules load numba, which greedy decoding does without.
         from earsmith.decoding.decoder import BeamDecoder
@@ -140,6 +158,19 @@ class CtcRecogniser(LogitsRecogniser):
         decoder = BeamDecoder.open(lm, self.vocabulary, self.info.normaliser, options.hotwords)
         decoder = apply_options(decoder, options, self, folder, find_dev)
         return CtcRecogniser(self.info, self.backend, decoder, lm)
+
+    def favouring(self, terms: Sequence[str]) -> Recogniser:
+        if not self.decoder:
+            return super().favouring(terms)
+        decoder = self.decoder.favouring(terms, self.info.normaliser)
+        return CtcRecogniser(self.info, self.backend, decoder, self._lm)
+
+    def usable_terms(self, terms: Sequence[str]) -> list[str]:
+        from earsmith.decoding.lexicon import hotwords_of
+
+        return those_accepted(
+            terms, lambda one: hotwords_of([one], self.vocabulary, self.info.normaliser)
+        )
 
     @property
     def language_model(self) -> LanguageModelRecord | None:
@@ -180,9 +211,9 @@ class CtcRecogniser(LogitsRecogniser):
     def _chunk_scores(self, blocks: Iterable[Audio]) -> Iterator[Scores]:
         """The scores of a long recording, one chunk at a time and without the chunks' context."""
         for audio, own in chunks_of(blocks, self.info.frame_samples, self.info.usual_seconds):
-            yield self._silence(own.stop) if audio is None else self.backend.scores([audio])[0][own]
+            yield self.silence(own.stop) if audio is None else self.backend.scores([audio])[0][own]
 
-    def _silence(self, frames: int) -> Scores:
+    def silence(self, frames: int) -> Scores:
         """Scores for digital silence: the end of a word, and then blanks."""
         path = [*self.vocabulary.separator, *[BLANK] * frames][:frames]
         scores = np.full((frames, len(self.vocabulary)), _IMPOSSIBLE, np.float32)
@@ -196,12 +227,12 @@ class CtcRecogniser(LogitsRecogniser):
         for chunk in chunks:
             pending = np.concatenate([pending, chunk])
             while len(pending) > 1.5 * length:
-                cut = self._widest_gap(pending[: length * 3 // 2], length // 2)
+                cut = self.widest_gap(pending[: length * 3 // 2], length // 2)
                 yield pending[:cut], first_frame
                 pending, first_frame = pending[cut:], first_frame + cut
         yield pending, first_frame
 
-    def _widest_gap(self, scores: Scores, earliest: int) -> int:
+    def widest_gap(self, scores: Scores, earliest: int) -> int:
         """The frame in the middle of the longest gap between words, from `earliest` on."""
         words = words_of(scores.argmax(1), scores, self.vocabulary)
         edges = [(before.end_frame, after.first_frame) for before, after in pairwise(words)]

@@ -5,12 +5,16 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from earsmith.errors import UserError
 from earsmith.families.logits.recogniser import LogitsRecogniser, Scores
+from earsmith.families.logits.steps import State, Step
 from earsmith.families.model import (
     Batch,
     DevResult,
@@ -27,6 +31,20 @@ from earsmith.models.pretrained.encoder import PretrainedEncoder
 from earsmith.text.vocabulary import Tokenizer
 
 
+class TorchStep:
+    def __init__(self, module: Any) -> None:
+        self.margin_samples, self.state_shapes = module.margin_samples, module.state_shapes
+        self._module, self._device = module, next(module.parameters()).device
+
+    def run(self, audio: Audio, bounds: NDArray[np.int64], state: State) -> tuple[Scores, State]:
+        inputs = (
+            torch.from_numpy(one).to(self._device) for one in (audio, bounds, *state.values())
+        )
+        with torch.inference_mode():
+            scores, *after = (one.cpu().numpy() for one in self._module(*inputs))
+        return scores, dict(zip(state, after, strict=True))
+
+
 @dataclass(frozen=True)
 class TorchBackend:
     network: Network
@@ -39,6 +57,10 @@ class TorchBackend:
         with torch.no_grad():
             scores = self.network(audio, samples, None).float().log_softmax(2)
         return unpadded(scores, self.network.frames(samples))
+
+    def open_step(self) -> Step | None:
+        module = self.network.stream_step()
+        return TorchStep(module.eval()) if module else None
 
     @property
     def packs_batches(self) -> bool:

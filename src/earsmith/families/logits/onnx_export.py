@@ -17,15 +17,18 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import note
 from earsmith.errors import UserError
 from earsmith.families.logits.int8 import PROTOBUF_BYTES, quantise_products
-from earsmith.families.logits.model import TorchBackend
-from earsmith.families.logits.onnx_backend import OnnxBackend
+from earsmith.families.logits.model import TorchBackend, TorchStep
+from earsmith.families.logits.onnx_backend import MARGIN_KEY, OnnxBackend, OnnxStep
 from earsmith.families.logits.parity import check_parity
+from earsmith.families.logits.steps import ChunkedBackend, Step
 from earsmith.features.masks import valid_mask
 from earsmith.models.network import Network
 from earsmith.models.pretrained.linear import Pointwise
-from earsmith.runs.model import GRAPH
+from earsmith.runs.model import GRAPH, STREAM_GRAPH
 
 OPSET = 20
+# The step's graph is checked at these, of which the first is one frame.
+CHECKED_LATENCIES = (0.01, 0.64)
 
 
 class _Exported(nn.Module):
@@ -48,7 +51,27 @@ class _Exported(nn.Module):
 def write_onnx(network: Network, folder: Path) -> float:
     """Returns the largest difference in a probability between the graph and the network."""
     write_network_graph(network, folder)
-    return check_parity(TorchBackend(network), OnnxBackend(folder).run_padded)
+    differences = [check_parity(TorchBackend(network), OnnxBackend(folder).run_padded)]
+    if module := network.stream_step():
+        _write_step_graph(module, network.frame_samples, folder / STREAM_GRAPH)
+        steps: tuple[Step, Step] = TorchStep(module), OnnxStep(folder / STREAM_GRAPH)
+        for latency in CHECKED_LATENCIES:
+            own, exported = (ChunkedBackend(one, network.frame_samples, latency) for one in steps)
+            differences.append(check_parity(own, exported.scores))
+    return max(differences)
+
+
+def _write_step_graph(module: Any, frame_samples: int, path: Path) -> None:
+    state = {name: torch.zeros(shape) for name, shape in module.state_shapes.items()}
+    audio = torch.zeros(5 * frame_samples + 2 * module.margin_samples)
+    program = trace_graph(
+        module,
+        {"audio": audio, "bounds": torch.tensor([0, len(audio)]), **state},
+        ["scores", *(f"next_{name}" for name in state)],
+        ({0: torch.export.Dim.DYNAMIC}, *[None] * (1 + len(state))),
+    )
+    program.model.metadata_props[MARGIN_KEY] = str(module.margin_samples)
+    program.save(path, external_data=False)
 
 
 def write_network_graph(network: Network, folder: Path, *, gives_logits: bool = True) -> None:
@@ -103,7 +126,9 @@ def trace_graph(
 
 
 def quantise(folder: Path) -> None:
-    quantise_products(folder / GRAPH)
+    for path in (folder / GRAPH, folder / STREAM_GRAPH):
+        if path.exists():
+            quantise_products(path)
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from earsmith.families.recogniser import WHOLE_SAMPLES, Audio, Hypothesis, ModelInfo, Recogniser
+from earsmith.families.hypothesis import Hypothesis
+from earsmith.families.recogniser import WHOLE_SAMPLES, Audio, ModelInfo, Recogniser
 from earsmith.text.comparing import ScoringText
 
 Scores = NDArray[np.float32]

@@ -1,7 +1,7 @@
 """What the recogniser asks of whatever runs the network: PyTorch or CTranslate2."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,9 @@ class Backend(Protocol[Encoded]):
     @property
     def batch_windows(self) -> int:
         """How many clips to give it at a time, with a beam of one."""
+
+    def for_many_clients(self) -> tuple[Self, int]:
+        """One that gives the most audio a second, and how many threads should call it."""
 
     def encode(self, clips: Sequence[Audio]) -> Encoded: ...
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,21 +15,30 @@ from earsmith.text.whisper_tokenizer import WhisperTokenizer
 
 # CTranslate2 writes at most half of the decoder's 448 positions.
 MOST_TOKENS = 224
+MOST_WORKERS = 4
 
 
 class CTranslate2Backend:
     # Batching gains little on a CPU, and in int8 it can change a result.
     batch_windows = 1
 
-    def __init__(self, folder: Path, tokenizer: WhisperTokenizer) -> None:
+    def __init__(self, folder: Path, tokenizer: WhisperTokenizer, workers: int = 1) -> None:
         require_extra("ctranslate2", "whisper", "Running a CTranslate2 export")
         import ctranslate2
 
         self._tokenizer, self._view = tokenizer, ctranslate2.StorageView.from_array
+        self._folder = folder
         try:
-            self._model = ctranslate2.models.Whisper(str(folder), intra_threads=usable_cores())
+            self._model = ctranslate2.models.Whisper(
+                str(folder), inter_threads=workers, intra_threads=usable_cores() // workers
+            )
         except (RuntimeError, ValueError) as error:
             raise UserError(f"{folder} is damaged ({error}). Export it again.") from error
+
+    def for_many_clients(self) -> tuple[Self, int]:
+        """A window shares out badly over cores, so several go side by side, on the same weights."""
+        workers = min(usable_cores(), MOST_WORKERS)
+        return type(self)(self._folder, self._tokenizer, workers), workers
 
     def encode(self, clips: Sequence[Audio]) -> Any:
         features = np.stack([whisper_features(clip, self._model.n_mels) for clip in clips])

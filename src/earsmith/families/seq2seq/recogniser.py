@@ -1,5 +1,6 @@
 """Transcribing with Whisper: only where there is speech, and with loops cut off."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from itertools import chain, islice
@@ -10,7 +11,8 @@ from earsmith.audio.speech import Stretch, stretches_of
 from earsmith.console import note
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions
-from earsmith.families.recogniser import Audio, Hypothesis, ModelInfo, Recogniser, Segment, Word
+from earsmith.families.hypothesis import Hypothesis, Segment, Word
+from earsmith.families.recogniser import Audio, ModelInfo, Recogniser
 from earsmith.families.seq2seq.backend import Backend, Generated
 from earsmith.families.seq2seq.languages import ranked, token_for
 from earsmith.families.seq2seq.loops import cut_loop
@@ -18,7 +20,7 @@ from earsmith.families.seq2seq.words import joined, segments_of, words_of
 from earsmith.features.whisper_mel import FRAME_SAMPLES, WINDOW_SAMPLES
 from earsmith.store.reader import Clips
 from earsmith.text.languages import UNKNOWN, base_of
-from earsmith.text.whisper_tokenizer import WhisperTokenizer
+from earsmith.text.whisper_tokenizer import PREVIOUS, WhisperTokenizer
 
 MAX_BEAM_WIDTH = 64
 # Where the detector is in doubt, a text counts only if Whisper is this sure of it.
@@ -27,6 +29,8 @@ MOST_NO_SPEECH, LEAST_LOG_PROBABILITY = 0.3, -0.7
 LANGUAGE_STRETCHES = 3
 # A stretch that fails is tried again in halves, unless it is shorter than this.
 LEAST_HALVED_SECONDS = 6.0
+# Hot words and a prompt share this many tokens, which leaves half of the decoder for the text.
+MOST_CONTEXT_TOKENS = 216
 
 Item = TypeVar("Item")
 
@@ -37,6 +41,7 @@ class _Reading(NamedTuple):
     text: str
     words: list[Word]
     segments: list[Segment]
+    language: str | None
 
 
 class WhisperRecogniser(Recogniser):
@@ -50,9 +55,13 @@ class WhisperRecogniser(Recogniser):
         self._own_language, self._beam_width = info.normaliser.language, 1
         # The code in the language token to decode with. With None, it is detected.
         self._language, self._is_language_given = info.tokenizer.language, False
+        self._terms, self._prompt = list[str](), ""
 
     def recognise_short(self, clips: Sequence[Audio]) -> list[Hypothesis]:
         return [_hypothesis(readings) for readings in self._read_clips(clips, timed=True)]
+
+    def recognise_untimed(self, clips: Sequence[Audio]) -> list[Hypothesis]:
+        return [_hypothesis(readings) for readings in self._read_clips(clips, timed=False)]
 
     def recognise_long(self, blocks: Iterable[Audio]) -> Hypothesis:
         return _hypothesis(self._read_recording(blocks, timed=True))
@@ -82,6 +91,15 @@ class WhisperRecogniser(Recogniser):
         chosen._language, chosen._is_language_given = self._token_for(language), True
         return chosen
 
+    @property
+    def languages(self) -> list[str]:
+        return super().languages or sorted(self.tokenizer.languages) or ["en"]
+
+    def for_many_clients(self) -> Self:
+        changed = copy(self)
+        changed.backend, changed.parallel_calls = self.backend.for_many_clients()
+        return changed
+
     def for_clips(self, clips: Clips) -> Self:
         language = clips.store.normaliser.language
         if self._is_language_given or language == UNKNOWN:
@@ -98,9 +116,9 @@ class WhisperRecogniser(Recogniser):
         folder: Path | None = None,
         find_dev: Callable[[], Clips | None] = lambda: None,
     ) -> Self:
-        if options.lm or options.hotwords or options.word_bonus:
+        if options.lm or options.word_bonus or options.hotword_bonus is not None:
             raise UserError(
-                "Whisper takes --beam-width, and no language model, hotwords or word bonus. "
+                "Whisper takes --beam-width and --hotword, and no language model or bonus. "
                 "Leave out --lm and the like."
             )
         if (options.beam_width or 1) > MAX_BEAM_WIDTH:
@@ -108,9 +126,45 @@ class WhisperRecogniser(Recogniser):
                 f"--beam-width is {options.beam_width}. For Whisper, give 1 to {MAX_BEAM_WIDTH}; "
                 "5 is usual."
             )
-        searching = copy(self)
+        searching = self.favouring(options.hotwords)
         searching._beam_width = options.beam_width or 1
         return searching
+
+    def favouring(self, terms: Sequence[str]) -> Self:
+        """They are given as the text before each window, from which Whisper takes spellings."""
+        changed = copy(self)
+        changed._terms = [*self._terms, *terms]
+        if (count := len(self._term_ids(changed._terms))) > MOST_CONTEXT_TOKENS:
+            raise UserError(
+                f"The hot words take {count:,} tokens, and Whisper has room for "
+                f"{MOST_CONTEXT_TOKENS}. Give fewer."
+            )
+        return changed
+
+    def usable_terms(self, terms: Sequence[str]) -> list[str]:
+        """The first ones, as many as there is room for."""
+
+        def tokens(count: int) -> int:
+            return len(self._term_ids([*self._terms, *terms[:count]]))
+
+        return list(
+            terms[: bisect_right(range(1, len(terms) + 1), MOST_CONTEXT_TOKENS, key=tokens)]
+        )
+
+    def prompted(self, text: str) -> Self:
+        changed = copy(self)
+        changed._prompt = text.strip()
+        return changed
+
+    def _term_ids(self, terms: Sequence[str]) -> list[int]:
+        return self.tokenizer.encode(", ".join(terms) + ".") if terms else []
+
+    def _context(self) -> list[int]:
+        """The hot words, and as much of the prompt's end as there is room for."""
+        ids = self._term_ids(self._terms)
+        said = self.tokenizer.encode(self._prompt) if self._prompt else []
+        ids += said[max(len(ids) + len(said) - MOST_CONTEXT_TOKENS, 0) :]
+        return [self.tokenizer.ids[PREVIOUS], *ids] if ids else []
 
     def _is_own(self, language: str) -> bool:
         return base_of(language) == base_of(self._own_language)
@@ -164,7 +218,8 @@ class WhisperRecogniser(Recogniser):
             encoded = self.backend.encode([stretch.audio for stretch in batch])
             prompts = self._prompts(encoded, language, len(batch))
             seconds = [stretch.seconds for stretch in batch]
-            results = self.backend.generate(encoded, prompts, seconds, self._beam_width)
+            told = [self._context() + prompt for prompt in prompts]
+            results = self.backend.generate(encoded, told, seconds, self._beam_width)
             for index, (stretch, result) in enumerate(zip(batch, results, strict=True)):
                 before_loop = cut_loop(result.ids, result.has_ended, seconds[index], self.tokenizer)
                 has_looped = before_loop is not None
@@ -186,7 +241,13 @@ class WhisperRecogniser(Recogniser):
                         frames = max(len(stretch.audio) // FRAME_SAMPLES, 1)
                         alignment = self.backend.align(encoded, index, prompts[index], ids, frames)
                         words = words_of(ids, alignment, stretch, self.tokenizer)
-                    yield [_Reading(text, words, segments_of(words, text, has_looped=has_failed))]
+                    segments = segments_of(words, text, has_looped=has_failed)
+                    yield [_Reading(text, words, segments, self._language_in(prompts[index]))]
+
+    def _language_in(self, prompt: list[int]) -> str | None:
+        """None if the model was told its language, for which it may have borrowed a token."""
+        codes = (code for code, token in self.tokenizer.languages.items() if token in prompt)
+        return None if self._language else next(codes, "en")
 
     def _prompts(self, encoded: Any, language: str | None, count: int) -> list[list[int]]:
         if language or not self.tokenizer.is_multilingual:
@@ -211,4 +272,5 @@ def _hypothesis(readings: Sequence[_Reading]) -> Hypothesis:
         confidence=sum(word["confidence"] for word in words) / max(len(words), 1),
         words=words,
         segments=[segment for reading in readings for segment in reading.segments],
+        language=readings[0].language if readings else None,
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 from earsmith.families.seq2seq.backend import Generated
 from earsmith.families.seq2seq.loops import is_runaway
 from earsmith.models.pretrained.whisper_network import DecoderState, KeysValues, Whisper
-from earsmith.text.whisper_tokenizer import WhisperTokenizer
+from earsmith.text.whisper_tokenizer import START, WhisperTokenizer
 
 # Looking for a loop takes time, so it is done after every so many tokens.
 LOOP_CHECK_TOKENS = 4
@@ -45,7 +45,8 @@ def beam_search(
     device, state = audio[0].keys.device, DecoderState(audio)
     room = network.config.max_target_positions - len(prompts[0])
     decoded = network.decode(torch.tensor(prompts, device=device), state)
-    no_speech = network.logits(decoded[:, 0]).softmax(1)[:, tokenizer.no_speech].tolist()
+    start = prompts[0].index(tokenizer.ids[START])
+    no_speech = network.logits(decoded[:, start]).softmax(1)[:, tokenizer.no_speech].tolist()
     beams = [_Beam(*facts, live=[[]]) for facts in zip(seconds, no_speech, strict=True)]
     never = torch.tensor(tokenizer.suppressed, dtype=torch.long, device=device)
     active, scores = beams, torch.zeros(len(beams), device=device)

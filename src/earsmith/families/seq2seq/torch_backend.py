@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -33,6 +34,9 @@ class TorchBackend:
         config = self._network.config
         clip_bytes = 2 * 4 * config.decoder_layers * config.max_source_positions * config.d_model
         return int(min(max(BATCH_BYTES // clip_bytes, 1), MOST_WINDOWS))
+
+    def for_many_clients(self) -> tuple[Self, int]:
+        return self, 1
 
     @torch.no_grad()
     def encode(self, clips: Sequence[Audio], *, is_dev: bool = False) -> Encoded:

@@ -9,7 +9,7 @@ import numpy as np
 
 from earsmith.audio import speech
 from earsmith.audio.decode import SAMPLE_RATE
-from earsmith.families.recogniser import Segment, Word
+from earsmith.families.hypothesis import Segment, Word
 from earsmith.families.seq2seq.backend import Alignment
 from earsmith.features.whisper_mel import FRAME_SAMPLES
 from earsmith.text.whisper_tokenizer import WhisperTokenizer

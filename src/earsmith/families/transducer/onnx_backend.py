@@ -18,6 +18,10 @@ class OnnxBackend:
     def state_shape(self) -> tuple[int, ...]:
         return tuple(self._decoder.get_inputs()[2].shape[1:])
 
+    @property
+    def gives_scores(self) -> bool:
+        return any(output.name == "scores" for output in self._decoder.get_outputs())
+
     def encode(self, clips: Sequence[Audio]) -> list[Floats]:
         return self.encoder.scores(clips)
 

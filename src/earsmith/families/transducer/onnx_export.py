@@ -24,7 +24,7 @@ def write_onnx(network: ParakeetTdt, folder: Path) -> float:
     program = trace_graph(
         DecoderStep(network),
         {"frames": state[:, 0, 0].clone(), "tokens": torch.zeros(2).long(), "state": state},
-        ["best", "probabilities", "durations", "next_state"],
+        ["best", "probabilities", "durations", "next_state", "scores"],
         (rows, rows, rows),
     )
     program.save(folder / DECODER_GRAPH, external_data=False)

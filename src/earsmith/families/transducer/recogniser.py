@@ -1,15 +1,22 @@
 """A transducer's tokens as words with times, for clips and for long recordings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import islice
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from earsmith.audio.chunks import MAX_CHUNK_SECONDS, chunks_of
 from earsmith.decoding.greedy import TimedWord, timed_words
-from earsmith.families.recogniser import Audio, Hypothesis, ModelInfo, Recogniser
+from earsmith.decoding.weights import HOT_BONUS
+from earsmith.errors import UserError
+from earsmith.families.decoding_options import DecodingOptions, those_accepted
+from earsmith.families.hypothesis import Hypothesis
+from earsmith.families.recogniser import Audio, ModelInfo, Recogniser
 from earsmith.families.timed_words import CountedBlocks, hypothesis_of, placed
+from earsmith.families.transducer.hotwords import Hotwords, spelt
 from earsmith.families.transducer.search import Backend, Floats, greedy_search
 from earsmith.store.reader import Clips
 from earsmith.text.languages import UNKNOWN
@@ -23,6 +30,37 @@ class TransducerRecogniser(Recogniser):
         super().__init__(info)
         self.backend = backend
         self.packs_batches = getattr(backend, "packs_batches", False)
+        self._hotwords: Hotwords | None = None
+
+    def with_decoding(
+        self,
+        options: DecodingOptions,
+        folder: Path | None = None,
+        find_dev: Callable[[], Clips | None] = lambda: None,
+    ) -> Self:
+        if options.lm or options.beam_width or options.word_bonus:
+            raise UserError(
+                "A transducer takes --hotword, and no language model, beam or word bonus. "
+                "Leave out --lm and the like."
+            )
+        bonus = HOT_BONUS if options.hotword_bonus is None else options.hotword_bonus
+        return self._with_hotwords(options.hotwords, bonus)
+
+    def favouring(self, terms: Sequence[str]) -> Self:
+        if own := self._hotwords:
+            return self._with_hotwords([*own.terms, *terms], own.bonus)
+        return self._with_hotwords(terms, HOT_BONUS)
+
+    def usable_terms(self, terms: Sequence[str]) -> list[str]:
+        tokens = set(self.info.tokenizer.tokens if self.backend.gives_scores else ())
+        return those_accepted(terms, lambda term: spelt(term, tokens))
+
+    def _with_hotwords(self, terms: Sequence[str], bonus: float) -> Self:
+        if not self.backend.gives_scores:
+            raise UserError("This export is too old to take hot words. Export the model again.")
+        changed = copy(self)
+        changed._hotwords = Hotwords(terms, self.info.tokenizer.tokens, bonus)
+        return changed
 
     def in_language(self, language: str) -> Self:
         """It hears the language for itself. This only says how its digits are scored."""
@@ -62,7 +100,9 @@ class TransducerRecogniser(Recogniser):
 
     def _words(self, encoded: Sequence[Floats]) -> list[list[TimedWord]]:
         found = []
-        for frames, emitted in zip(encoded, greedy_search(self.backend, encoded), strict=True):
+        for frames, emitted in zip(
+            encoded, greedy_search(self.backend, encoded, self._hotwords), strict=True
+        ):
             texts = [self.info.tokenizer.tokens[one.token] for one in emitted]
             starts = np.array([one.frame for one in emitted])
             ends = np.minimum(starts + [max(one.duration, 1) for one in emitted], len(frames))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.families.recogniser import Audio
+from earsmith.families.transducer.hotwords import Hotwords
 from earsmith.text.vocabulary import BLANK
 
 Floats = NDArray[np.float32]
@@ -23,12 +24,17 @@ class Step(NamedTuple):
     durations: Integers
     state: Floats
     """After the token that was given."""
+    scores: Floats | None = None
+    """Every token's log-probability. An early export lacks them."""
 
 
 class Backend(Protocol):
     @property
     def state_shape(self) -> tuple[int, ...]:
         """Of one clip's state, which starts at zero."""
+
+    @property
+    def gives_scores(self) -> bool: ...
 
     def encode(self, clips: Sequence[Audio]) -> list[Floats]:
         """(frames, width) for each clip. No clip's may depend on the others."""
@@ -44,7 +50,9 @@ class Emission(NamedTuple):
     probability: float
 
 
-def greedy_search(backend: Backend, encoded: Sequence[Floats]) -> list[list[Emission]]:
+def greedy_search(
+    backend: Backend, encoded: Sequence[Floats], hotwords: Hotwords | None = None
+) -> list[list[Emission]]:
     """Each clip moves through its frames at its own pace, and leaves the batch at its end."""
     count, lengths = len(encoded), np.array(list(map(len, encoded)))
     frames, starts = np.concatenate(encoded), np.cumsum(lengths) - lengths
@@ -52,9 +60,15 @@ def greedy_search(backend: Backend, encoded: Sequence[Floats]) -> list[list[Emis
     tokens = np.full(count, BLANK, np.int64)
     state = np.zeros((count, *backend.state_shape), np.float32)
     emitted: list[list[Emission]] = [[] for _ in encoded]
+    terms_begun = [""] * count
     while len(active := np.flatnonzero(places < lengths)):
         step = backend.step(frames[starts[active] + places[active]], tokens[active], state[active])
         is_token = step.tokens != BLANK
+        for row in np.flatnonzero(is_token) if hotwords else ():
+            assert hotwords and step.scores is not None
+            clip, scores = active[row], step.scores[row]
+            token, terms_begun[clip] = hotwords.choose(terms_begun[clip], scores, step.tokens[row])
+            step.tokens[row], step.probabilities[row] = token, np.exp(scores[token])
         tokens[active[is_token]] = step.tokens[is_token]
         state[active[is_token]] = step.state[is_token]
         must_move = ~is_token | (stalled[active] + 1 >= MOST_TOKENS_PER_FRAME)

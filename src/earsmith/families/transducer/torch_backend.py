@@ -28,11 +28,11 @@ class DecoderStep(nn.Module):
         )
         probabilities, best = logits[:, :outputs].softmax(1).max(1)
         durations = self.durations.to(logits.device)[logits[:, outputs:].argmax(1)]
-        return best, probabilities, durations, state
+        return best, probabilities, durations, state, logits[:, :outputs].log_softmax(1)
 
 
 class TorchBackend:
-    packs_batches = True
+    packs_batches = gives_scores = True
 
     def __init__(self, network: ParakeetTdt) -> None:
         self._network, self._step = network, DecoderStep(network)

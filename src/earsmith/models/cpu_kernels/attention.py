@@ -6,6 +6,7 @@ Each head of each clip is done on its own, so that its scores stay in the cache.
 import numpy as np
 
 from earsmith.compiled import vectorised
+from earsmith.models.chunking import Chunking
 from earsmith.models.cpu_kernels.arithmetic import (
     F32,
     Array,
@@ -27,7 +28,7 @@ from earsmith.models.cpu_kernels.stages import Backward, Stage
 _FRAME_MULTIPLE = 16
 
 
-def attention(heads: int, bounds: Array, rotary: Array) -> Stage:
+def attention(heads: int, bounds: Array, rotary: Array, chunking: Chunking | None) -> Stage:
     """Its input is (rows, 3 * width): queries, keys and values side by side. It is overwritten.
 
     `rotary` holds the cosines and sines of rotary positions, as (frames, 2, pairs of channels).
@@ -36,6 +37,7 @@ def attention(heads: int, bounds: Array, rotary: Array) -> Stage:
     padded = lengths + -lengths % _FRAME_MULTIPLE
     starts, weight_starts = (np.concatenate([[0], np.cumsum(n)]) for n in (padded, padded**2))
     spans = lengths, starts, weight_starts
+    chunks = np.array(chunking or (padded.max(), 0))
 
     def split(x: Array, count: int) -> Array:
         """(rows, count * heads * head width) to (count, heads, padded rows, head width)."""
@@ -52,7 +54,7 @@ def attention(heads: int, bounds: Array, rotary: Array) -> Stage:
     def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         _rotate(x, bounds, rotary, F32(1))
         parts, weights = split(x, 3), np.empty((heads, weight_starts[-1]), x.dtype)
-        _attend(parts, *spans, weights, attended := np.empty(parts.shape[1:], F32))
+        _attend(parts, *spans, chunks, weights, attended := np.empty(parts.shape[1:], F32))
         kept += parts, weights
 
         def backward(gradient: Array) -> Array:
@@ -69,8 +71,9 @@ def attention(heads: int, bounds: Array, rotary: Array) -> Stage:
 
 @vectorised
 def _attend(
-    parts: Array, lengths: Array, starts: Array, weight_starts: Array, weights: Array, out: Array
-) -> None:
+    parts: Array, lengths: Array, starts: Array, weight_starts: Array, chunks: Array,
+    weights: Array, out: Array,
+) -> None:  # fmt: skip
     for clip in range(len(lengths)):
         own, count = slice(starts[clip], starts[clip + 1]), starts[clip + 1] - starts[clip]
         scores, no_bias = np.empty((count, count), F32), np.zeros((1, count + out.shape[2]), F32)
@@ -78,7 +81,7 @@ def _attend(
             queries, keys, values = parts[0, head][own], parts[1, head][own], parts[2, head][own]
             mix = weights[head][weight_starts[clip] : weight_starts[clip + 1]].reshape(count, count)
             multiply(queries, pack_transposed(keys), no_bias, scores)
-            _softmax(scores, lengths[clip], F32(out.shape[2] ** -0.5), mix)
+            _softmax(scores, lengths[clip], chunks, F32(out.shape[2] ** -0.5), mix)
             multiply(mix, pack(values), no_bias, out[head][own])
 
 
@@ -102,12 +105,18 @@ def _attend_backward(
 
 
 @inlined_fastmath
-def _softmax(scores: Array, length: int, scale: F32, weights: Array) -> None:
-    """Of the scaled scores, over the first `length` frames. It overwrites `scores`."""
+def _softmax(scores: Array, length: int, chunks: Array, scale: F32, weights: Array) -> None:
+    """Of the scaled scores, over those of the first `length` frames that `chunks` lets a row see.
+
+    It overwrites `scores`.
+    """
     count = len(scores)
     for row in range(count):
         largest, total = F32(-1e30), F32(0)
-        for i in range(np.uintp(length), np.uintp(count)):
+        start = row - row % chunks[0]
+        for i in range(np.uintp(max(start - chunks[1], 0))):
+            scores[row, i] = F32(-1e30)
+        for i in range(np.uintp(min(start + chunks[0], length)), np.uintp(count)):
             scores[row, i] = F32(-1e30)
         for i in range(count):
             largest = larger(largest, scores[row, i])

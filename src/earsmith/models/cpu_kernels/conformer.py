@@ -72,7 +72,7 @@ def _block_stage(block: Any, rows: Rows, rotary: Array, dropout: float) -> Stage
         attend = (
             layer_norm(block.attention_norm, dtype),
             linear(block.attention.inward),
-            attention(block.attention.heads, rows.bounds, rotary),
+            attention(block.attention.heads, rows.bounds, rotary, rows.chunking),
             linear(block.attention.outward),
         )
         modules.append(residual(1, dropout, *attend))
@@ -80,7 +80,7 @@ def _block_stage(block: Any, rows: Rows, rotary: Array, dropout: float) -> Stage
     convolve = (
         layer_norm(gate_norm, dtype),
         linear(gate),
-        gated_convolution(depthwise, rows.bounds),
+        gated_convolution(depthwise, rows.bounds, rows.chunking),
         layer_norm(inner_norm, dtype),
         silu,
         linear(outward),

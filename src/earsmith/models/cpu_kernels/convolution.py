@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from earsmith.compiled import vectorised
+from earsmith.models.chunking import Chunking
 from earsmith.models.cpu_kernels.arithmetic import (
     F32,
     Array,
@@ -28,31 +29,51 @@ def silu(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
     return y, backward
 
 
-def gated_convolution(convolution: Any, bounds: Array) -> Stage:
+def gated_convolution(convolution: Any, bounds: Array, chunking: Chunking | None) -> Stage:
     """A GLU, and then a depthwise convolution within each clip.
 
     Clips are separated by half a kernel of zero rows, so no loop has to check for an edge.
+    With `chunking`, the taps that look ahead are taken apart, and stop at the end of each chunk.
     """
     weight, bias = convolution.weight, convolution.bias
     half_kernel = convolution.kernel_size[0] // 2
     clip_of_row = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     positions = np.arange(len(clip_of_row)) + half_kernel * clip_of_row
+    count = half_kernel + 1 if chunking else convolution.kernel_size[0]
+    if chunking:
+        frames = np.arange(len(clip_of_row)) - bounds[clip_of_row]
+        to_clip_end = np.diff(bounds)[clip_of_row] - frames
+        to_end = np.minimum(chunking.frames - frames % chunking.frames, to_clip_end)
+        reaches = np.minimum(to_end - 1, half_kernel)
 
     def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
-        taps, halves = _padded_taps(weight_array(weight)[:, 0].T), x.reshape(len(x), 2, -1)
-        gated = np.zeros((positions[-1] + len(taps) + 16, halves.shape[2]), F32)
+        taps, halves = _padded_taps(weight_array(weight)[:, 0, :count].T), x.reshape(len(x), 2, -1)
+        gated = np.zeros(
+            (positions[-1] + len(taps) + 16 + half_kernel * bool(chunking), halves.shape[2]), F32
+        )
         y = np.zeros((len(x), halves.shape[2]), x.dtype)
         _glu(halves, positions + half_kernel, gated)
         _convolve(gated, positions, taps, weight_array(bias), y)
+        if chunking:
+            ahead = np.ascontiguousarray(weight_array(weight)[:, 0, count:].T)
+            _add_ahead(gated[count:], positions, reaches, ahead, y)
         kept += x, gated
 
         def backward(gradient: Array) -> Array:
-            kernel, grad_y = weight_array(weight)[:, 0].T, np.zeros_like(gated)
+            kernel, grad_y = weight_array(weight)[:, 0, :count].T, np.zeros_like(gated)
             _spread(gradient, positions + half_kernel, grad_y, grad_array(bias))
             _add_tap_gradients(gated, grad_y[half_kernel:], grad_taps := np.zeros_like(taps))
-            grad_array(weight)[:, 0] += grad_taps[: len(kernel)].T
+            grad_array(weight)[:, 0, :count] += grad_taps[:count].T
             grad_gated, grad_x = np.empty((len(positions), taps.shape[1]), F32), np.zeros_like(x)
-            _convolve(grad_y, positions, _padded_taps(kernel[::-1]), 0 * taps[0], grad_gated)
+            reversed_taps, later = (
+                _padded_taps(kernel[::-1]),
+                grad_y[half_kernel * bool(chunking) :],
+            )
+            _convolve(later, positions, reversed_taps, 0 * taps[0], grad_gated)
+            if chunking:
+                grad_ahead, given = np.zeros_like(ahead), (positions, reaches, ahead)
+                _ahead_backward(gated[count:], *given, grad_y[half_kernel:], grad_gated, grad_ahead)
+                grad_array(weight)[:, 0, count:] += grad_ahead.T
             _glu_backward(halves, grad_gated, grad_x.reshape(halves.shape))
             return grad_x
 
@@ -136,6 +157,38 @@ def _add_tap_gradients(x: Array, grad_y: Array, grad_taps: Array) -> None:
             grads, window = grad_y[first:], x[first + tap :]
             for i in range(x.shape[1]):
                 grad_taps[tap, i] += _dot8(grads, window, i)
+
+
+@vectorised
+def _add_ahead(x: Array, positions: Array, reaches: Array, taps: Array, y: Array) -> None:
+    """Each row takes as many of the taps as its entry in `reaches`."""
+    sums = np.empty(x.shape[1], F32)
+    for row in range(len(positions)):
+        for i in range(len(sums)):
+            sums[i] = to_fp32(y[row, i])
+        for tap in range(reaches[row]):
+            weights, values = taps[tap], x[positions[row] + tap]
+            for i in range(len(sums)):
+                sums[i] += weights[i] * values[i]
+        for i in range(len(sums)):
+            y[row, i] = from_fp32(y, sums[i])
+
+
+@vectorised
+def _ahead_backward(
+    x: Array, positions: Array, reaches: Array, taps: Array, grad_y: Array, grad_x: Array,
+    grad_taps: Array,
+) -> None:  # fmt: skip
+    """Adds to `grad_x`, which has no gaps between its clips, and to `grad_taps`."""
+    for row in range(len(positions)):
+        grads = grad_y[positions[row]]
+        for tap in range(reaches[row]):
+            weights, values = taps[tap], x[positions[row] + tap]
+            grad_values, grad_weights = grad_x[row + 1 + tap], grad_taps[tap]
+            for i in range(len(grads)):
+                grad_values[i] += weights[i] * grads[i]
+            for i in range(len(grads)):
+                grad_weights[i] += values[i] * grads[i]
 
 
 @inlined_fastmath

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from earsmith.models.chunking import Chunking
 from earsmith.models.cpu_kernels.arithmetic import Array
 
 # oneDNN compiles a kernel for each shape that it meets, so rows are padded to a multiple of this.
@@ -34,9 +35,11 @@ class Rows:
     """(clips, frames) of the padded batch."""
     dtype: torch.dtype
     """The type that matrix products run in."""
+    chunking: Chunking | None = None
+    """What attention sees of a clip, if not all of it."""
 
     @classmethod
-    def of(cls, frames: Tensor, count: int) -> "Rows":
+    def of(cls, frames: Tensor, count: int, chunking: Chunking | None = None) -> "Rows":
         frame_indices = np.flatnonzero(np.arange(count) < frames.numpy()[:, None])
         dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
         return cls(
@@ -44,6 +47,7 @@ class Rows:
             torch.from_numpy(frame_indices),
             (len(frames), count),
             dtype,
+            chunking,
         )
 
     def pack(self, x: Tensor) -> Tensor:

@@ -1,0 +1,20 @@
+"""Who may use the model."""
+
+from starlette.datastructures import Headers
+
+from earsmith.serving.limits import Refusal
+from earsmith.serving.service import Service
+
+
+def check_access(service: Service, headers: Headers, key: str | None = None) -> None:
+    """`key` is one that came in a message, since a browser's WebSocket cannot set a header.
+
+    Without an API key, any page that the user visits could reach a server on loopback. So a
+    browser's request must then come from the server's own page.
+    """
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    service.check_key(key or (bearer.strip() if scheme.lower() == "bearer" else ""))
+    origin = headers.get("origin")
+    if origin and not service.needs_key and origin.partition("://")[2] != headers.get("host"):
+        message = "Pages of other sites may use this server only if it has an API key."
+        raise Refusal(403, "foreign_origin", message)

@@ -44,39 +44,54 @@ from earsmith.text.vocabulary import Tokenizer
 
 class ConformerOptions(Section):
     streaming: bool = False
-    """Train a model that also transcribes live, at a latency that is chosen when it is run."""
+    """Train a model that also transcribes live, at a latency that is chosen when it is run. Turn it
+    on if words must appear while someone is still speaking."""
     width: Width = 112
-    """Channels in each block. Raise it, with the layers, for a larger corpus."""
+    """The size of each frame's vector in the encoder. Raise it, with the layers, for a larger
+    corpus. It must be a multiple of twice `model.heads`."""
     layers: Count = 4
-    """Conformer blocks."""
+    """How many blocks the encoder has. Raise it for a larger corpus, or lower it for speed."""
     convolution_only: Annotated[int, Field(ge=0, le=1_024)] = 0
-    """The lowest so many blocks have no attention, which costs most on long clips."""
+    """How many of the lowest blocks have no attention. Raise it to save time on long clips, where
+    attention costs most."""
     macaron: bool = True
-    """Whether a block begins with a feed-forward module, besides ending with one."""
+    """Give each block a feed-forward module at its start as well as at its end, as the published
+    Conformer does. Turn it off for a smaller, faster model."""
     heads: Count = 4
-    """Attention heads."""
+    """How many heads each block's attention is divided into. Raise it along with `model.width`,
+    which must be a multiple of twice this number."""
     expansion: Count = 4
-    """The feed-forward modules are this many times as wide."""
+    """How many times wider than `model.width` the feed-forward modules are inside. Lower it for a
+    smaller, faster model."""
     kernel: Count = 15
-    """Frames that the convolution module sees."""
+    """How many neighbouring frames each block's convolution sees, which must be an odd number.
+    Raise it to give more context to blocks that have no attention."""
     bins: Count = 80
-    """Mel bins of the features."""
+    """How many frequency bands (mel bins) the features have. Leave it alone, unless you are
+    reproducing another recipe."""
     by_bin: bool = True
-    """Standardise each mel bin within a clip. Otherwise only the clip's loudness is removed."""
+    """Standardise each mel bin within a clip, which evens out microphones. Turn it off for short
+    commands, since it also erases what tells them apart. Only loudness is then evened out."""
     stride: Literal[2, 4, 6, 8] = 4
-    """Feature frames (10 ms) per output frame. Lower it if clips are left out as cannot-align."""
+    """How many 10 ms feature frames make one output frame: 2, 4, 6 or 8. A higher stride is faster.
+    Lower it if clips are left out as `cannot-align`, with too few frames for their text."""
     channels: Annotated[int, Field(ge=0, le=2_048)] = 0
-    """Channels of the subsampling convolutions; 0 takes `patch_channels`, which costs less."""
+    """The channels of a stack of convolutions that reduces the frame rate before the first block.
+    Set it to 0 on a CPU, where the stack is slow: `model.patch_channels` then applies."""
     patch_channels: Annotated[int, Field(ge=0, le=2_048)] = 0
-    """Filters of a single subsampling convolution. With 0, frames are stacked and projected."""
+    """The channels of the single convolution that reduces the frame rate if `model.channels` is 0.
+    If both are 0, frames are stacked and projected. The preset chooses it, so leave it alone."""
     dropout: Probability = 0.1
-    """Dropout on the output of each module. Raise it if the dev loss keeps rising."""
+    """The share of each module's output that is zeroed at random in training. Raise it if the dev
+    loss rises while the training loss falls."""
     intermediate_loss: Probability = 0.3
-    """The weight of a second CTC loss, half way up (Lee and Watanabe 2021)."""
+    """The share of the loss that comes from a second CTC loss at the middle block, which helps the
+    lower blocks to learn (Lee and Watanabe 2021). Set it to 0 to save time on long clips."""
     layerdrop: Probability = 0.0
-    """The chance that a step skips a layer."""
+    """The chance that a training step skips each block. Raise it if a deep model overfits."""
     gradient_checkpointing: bool = False
-    """Makes `execution.recompute` true by default."""
+    """Makes `execution.recompute` true by default. Set that instead, since it may change from job
+    to job."""
 
     @model_validator(mode="after")
     def _fits(self) -> "ConformerOptions":

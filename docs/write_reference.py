@@ -21,7 +21,10 @@ print(earsmith.load("runs/de").transcribe("interview.mp3")["text"])
 ```
 
 Results are plain dictionaries, with the keys that the command prints under `--json`. Progress goes
-to standard error. A fault that you can fix raises `earsmith.UserError`."""
+to standard error. A fault that you can fix raises `earsmith.UserError`.
+
+The decoding arguments that several functions share are explained under [`load`](#load), and the
+terms of speech recognition in the [glossary](glossary.md)."""
 
 SECTIONS = {
     "Corpora": "download prepare inspect align label suspects verify",

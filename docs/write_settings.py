@@ -18,7 +18,8 @@ beats `--set`, which beats the file. An unknown key is an error. Times are secon
 `10m`, `1h30m` or `24:00:00`.
 
 The values below are fallbacks. Each model chooses its own to suit the corpus, the devices and the
-budget, and `RUN/config.toml` shows what a run chose."""
+budget, and `RUN/config.toml` shows what a run chose. The [glossary](glossary.md) explains the
+terms of speech recognition."""
 
 
 def rows(kind, prefix=""):
@@ -28,7 +29,8 @@ def rows(kind, prefix=""):
             yield from rows(type(value), f"{name}.")
         else:
             shown = "" if value is None else f"`{json.dumps(value)}`"
-            yield f"| `{prefix}{name}` | {shown} | {field.description} |"
+            meaning = " ".join(field.description.split())
+            yield f"| `{prefix}{name}` | {shown} | {meaning} |"
 
 
 def section(title, text, lines):

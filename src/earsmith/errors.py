@@ -11,7 +11,7 @@ EXIT_PAUSED = 75  # EX_TEMPFAIL. Running the same command again continues the ru
 
 
 class UserError(Exception):
-    """A fault that the user can fix. The message gives the cause, the place and the fix."""
+    """Raised for a fault that you can fix. The message gives the cause, the place and the fix."""
 
 
 class NewerFormatError(UserError):
@@ -19,7 +19,7 @@ class NewerFormatError(UserError):
 
 
 class JobError(RuntimeError):
-    """A process of a training job crashed, was killed or hung. The message holds its error."""
+    """Raised when a training process crashes, is killed or hangs. The message holds its error."""
 
 
 # The file system errors that a user can fix, whichever command meets them.

@@ -22,14 +22,16 @@ def align(
     device: str | None = None,
     network: str | None = None,
 ) -> AlignSummary:
-    """Write `output`/train.jsonl, word times and a review, and return what was kept and left out.
+    """Cut long recordings that have transcripts into clips to train on.
+
+    It writes `train.jsonl`, word times and a page for review into the folder `output`, and returns
+    a summary of what was kept and left out. A recording that cannot be aligned is listed under
+    `failed`. If no clip at all can be cut, that is a `UserError`. A recording that an earlier call
+    aligned in the same way is not aligned again.
 
     `model` is a CTC model. Each source is a recording, a transcript or a folder of them. A
     transcript lies beside its recording, with the same name and the suffix .txt, .srt, .vtt, .eaf
     or .TextGrid. `tiers` names the tiers of the last two that hold speech, and may use `*`.
-
-    A recording that cannot be aligned is listed under `failed`. If no clip at all can be cut, that
-    is a `UserError`. A recording that an earlier call aligned in the same way is not aligned again.
     """
     options = AlignOptions.checked(
         language, [tiers] if isinstance(tiers, str) else tiers, max_seconds, min_confidence

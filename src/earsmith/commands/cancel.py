@@ -8,6 +8,6 @@ from earsmith.remote.places import run_path
 
 
 def cancel(run: str | Path) -> RunStatus:
-    """Pause the run and return its `status`. The `train` command that began it continues it."""
+    """Pause a run and return its status. To continue it, repeat the `train` call that began it."""
     path = run_path(run)
     return with_warnings(path, cancel_run(path))

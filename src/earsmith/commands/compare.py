@@ -22,11 +22,14 @@ def compare(
     device: str | None = None,
     network: str | None = None,
 ) -> CompareResult:
-    """Compare each of `others` with `baseline`, on a split of `data` or of the runs' own store.
+    """Test whether each of `others` differs from `baseline` by more than chance.
 
-    Each is a run, a model, or a table as for `score`. The result has `difference` (B less A, in the
-    `headline` rate), its paired 95% `interval`, `p_value`, `is_real` and `verdict` for the first of
-    `others`, and the same for each in `comparisons`. `output` is an HTML page to write.
+    For the first of `others`, the result has `difference` (its `headline` rate minus the
+    baseline's), the paired 95% `interval` of that, `p_value`, `is_real` and `verdict`.
+    `comparisons` has the same for each of them.
+
+    Each system is a run, a model, or a table as for `score`. All are scored on a split of `data`,
+    or of the runs' own store. `output` is an HTML page to write.
     """
     if not others:
         raise UserError("A comparison needs two systems. Name another run, model or table.")

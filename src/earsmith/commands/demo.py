@@ -37,10 +37,11 @@ class DemoResult(TrainResult, total=False):
 
 
 def demo(folder: str | Path = "earsmith-demo", *, budget: str | float = "100s") -> DemoResult:
-    """Synthesise, prepare, train on two processes, score, transcribe and export, inside `folder`.
+    """Train, score and export a small model on synthetic speech, all inside `folder`.
 
     The result is that of `train`. Once that has finished, it also has `test` and `test_with_lm`
-    (from `evaluate`), `transcripts`, and the paths `export` and `report`.
+    (from `evaluate`), `transcripts`, and the paths `export` and `report`. `budget` is how long the
+    model trains, on two processes.
     """
     for module in ("espeakng_loader", "torch", "matplotlib", "onnxscript", "onnxruntime"):
         require_extra(module, "demo", "The demo")

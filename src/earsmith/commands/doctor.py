@@ -4,10 +4,10 @@ from earsmith.parallel.doctor import DoctorReport, examine_job
 
 
 def doctor() -> DoctorReport:
-    """Examine this machine and the current folder's disk. A fault is returned, never raised.
+    """Check this machine and the current folder's disk for what would stop or slow training.
 
-    The result has `ok` (no finding is fatal) and `findings`, each with `check`, `level` (ok, note,
-    warning or fatal), `message` and `fix`. Under a launcher every rank must call this; `rank` is
-    the caller's, and `ranks` is how many the findings cover.
+    A fault is returned, never raised. The result has `ok` (no finding is fatal) and `findings`,
+    each with `check`, `level` (ok, note, warning or fatal), `message` and `fix`. Under a launcher
+    every rank must call this; `rank` is the caller's, and `ranks` is how many the findings cover.
     """
     return examine_job()

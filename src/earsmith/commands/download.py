@@ -7,9 +7,10 @@ from earsmith.remote.places import local_path
 
 
 def download(name: str, folder: str | Path, *, mirror: str | None = None) -> Path:
-    """Fetch the archive into `folder`, and return its path.
+    """Download a public corpus's archive into `folder`, and return the archive's path.
 
-    `mirror` is the address of a folder on another server that holds the same file.
+    `name` is a corpus that earsmith knows, such as `speech-commands`. `mirror` is the address of a
+    folder on another server that holds the same file.
     """
     return fetch_into(
         public_archive(name, mirror), local_path(folder, "The folder to download into")

@@ -31,16 +31,17 @@ def evaluate(
     network: str | None = None,
     latency: float | None = None,
 ) -> EvaluationResult:
-    """Score every clip of a split of a store or a raw corpus: test, unless another is named.
+    """Measure a model's error rates, or its accuracy, on one split of a store or a raw corpus.
 
-    Without `data`, a run is scored on the stores that it trained on, and `by_corpus` has each
-    one's rates if there are several.
+    The result has the number of `clips`. A recogniser's has `wer` and `cer`, as fractions over all
+    clips together, and `headline` names the one that suits the script. A classifier's has
+    `accuracy`. The other keys are in docs/scoring.md.
 
-    The result has `clips`. A recogniser's has `wer` and `cer`, as fractions of the summed counts,
-    and `headline` names the one that suits the script. A classifier's has `accuracy`. The other
-    keys are in docs/scoring.md. `output` is a TSV file for each clip's result. `network` names the
-    module:Class of a model of the user's own. `language` is for Whisper, in place of the store's.
-    With a `latency` in seconds, a streaming model is scored as it would hear each clip live.
+    The split is test, unless `split` names another. Without `data`, a run is scored on the stores
+    that it trained on, and `by_corpus` has each one's rates if there are several. `output` is a TSV
+    file for each clip's result. With a `latency` in seconds, a streaming model is scored as it
+    would hear each clip live. `load` explains the decoding arguments, but here Whisper's `language`
+    is by default the store's.
     """
     if not batch_seconds > 0:
         raise UserError(f"--batch-seconds is {batch_seconds:g}. Give a number above 0.")

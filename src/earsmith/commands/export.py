@@ -21,12 +21,16 @@ def export(
     max_loss: float = 1.0,
     network: str | None = None,
 ) -> ExportResult:
-    """Write the folder `output`, with a model card, once it is checked against PyTorch.
+    """Convert a model for another runtime, and write it with a model card to the folder `output`.
 
-    `format` is onnx, transformers, or for Whisper ctranslate2. `lm` goes beside an ONNX graph; by
-    default it is the one that the run trained with. `int8`, and any export of Whisper, is scored on
-    the run's dev split, or on that of `data`, and refused if it costs over `max_loss` points. The
-    result has `path`, `files`, `bytes`, `largest_difference`, `lm`, `int8` and `gate`.
+    The export is first checked against PyTorch. The result has `path`, `files`, `bytes`, `lm`, the
+    `largest_difference` from PyTorch's outputs, and under `int8` and `gate` any dev scores from
+    before and after exporting.
+
+    `format` is `onnx`, `transformers`, or for Whisper `ctranslate2`. `lm` goes beside an ONNX
+    graph; by default it is the one that the run trained with. An `int8` export, and any export of
+    Whisper, is scored on the run's dev split, or on that of `data`, and refused if its error rate
+    rises by over `max_loss` percentage points.
     """
     check_options(format, int8, lm, max_loss)
     folder, dev_data = local_path(output, "An export"), place_named(data) if data else None

@@ -8,5 +8,9 @@ from earsmith.store.summary import StoreSummary, summarise
 
 
 def inspect(store: str | Path) -> StoreSummary:
-    """Summarise a store. `splits` has each split's size, lengths, alphabet and rejections."""
+    """Summarise what a store holds.
+
+    The result has its `language`, `clips` and `hours`. Under `splits` are each split's size, clip
+    lengths, alphabet and rejected clips.
+    """
     return summarise(store_at(place_named(store)))

@@ -34,15 +34,16 @@ def label(
     volume: str | None = None,
     dry_run: bool = False,
 ) -> LabelResult:
-    """Transcribe the speech in files or folders, and write the trustworthy clips as a corpus.
+    """Make a corpus from recordings without text, of the clips that a model is confident about.
 
-    The corpus is `train.jsonl` in the folder `output`. A clip needs `min_confidence`, which by
-    default is set on `dev`, or on the dev split of the model's own run, and else is 0.7. With a
-    `second_model`, the two must also agree. The result's `state` is finished, or paused after a
-    signal. The same call continues, and no call transcribes what an earlier one has.
+    The corpus is `train.jsonl` in the folder `output`. The result's `state` is `finished`, or
+    `paused` after a signal. The same call continues, and no call transcribes what an earlier one
+    has. With `on`, a scheduler or a profile, the `state` is `submitted`, with the `job`; or
+    `dry-run`, with the `script`.
 
-    There is a worker for each GPU or core, unless `procs` says how many. With `on`, a scheduler or
-    a profile, the `state` is submitted, with the `job`; or dry-run, with the `script`.
+    `audio` names files or folders. A clip needs `min_confidence`, which by default is chosen on
+    `dev`, or on the dev split of the model's own run, and else is 0.7. With a `second_model`, the
+    two must also agree. There is a worker for each GPU or core, unless `procs` says how many.
     """
     names = [audio] if isinstance(audio, str | Path) else audio
     request = LabelRequest(

@@ -27,11 +27,13 @@ def prepare(
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> StoreSummary:
-    """Check every clip, pack the usable ones into the store `output`, and return its summary.
+    """Check every clip of a corpus, and pack the usable ones into the store `output`.
 
-    A corpus and the store may each be a URL, such as `s3://bucket/name`. The result is that of
-    `inspect`. `config` is a TOML file, and `settings` maps dotted keys to values. Only the file's
-    `data` table is used. `include` names parts of the corpus outside its splits to train on too.
+    It returns the store's summary, as `inspect` does.
+
+    A corpus and the store may each be a URL, such as `s3://bucket/name`. `config` is a TOML file,
+    of which only the `data` table is used, and `settings` maps dotted keys to values. `include`
+    names parts of the corpus outside its splits to train on too.
     """
     paths = list(map(place_named, [corpora] if isinstance(corpora, str | Path) else corpora))
     if not paths:

@@ -21,15 +21,15 @@ def publish(
     dry_run: bool = False,
     network: str | None = None,
 ) -> PublishResult:
-    """Publish a run, a saved model or an export to the Hub, a folder, or a .zip or .tar.gz.
+    """Publish a run, a saved model or an export to the Hugging Face Hub, a folder or an archive.
 
-    `repo` is `hf://OWNER/NAME`, a path, or a URL such as `s3://bucket/model`. A bare `OWNER/NAME`
-    is on the Hub if OWNER is yours there, a path if OWNER is a folder here, and refused if both.
+    The result has `kind` (hub, folder or archive), `place`, and `files` with their bytes.
 
-    A new repository is private unless `public`. With `score`, test is first scored if it has not
-    been. `examples` are three dev transcripts in the card. Edits to the card, in an export or at
-    `repo`, are kept. The result has `kind` (hub, folder or archive), `place`, and `files` with
-    their bytes.
+    `repo` is `hf://OWNER/NAME`, a path, which may end in .zip or .tar.gz, or a URL such as
+    `s3://bucket/model`. A bare `OWNER/NAME` is on the Hub if OWNER is yours there, a path if OWNER
+    is a folder here, and refused if both. A new repository is private unless `public`. With
+    `score`, the test split is first scored if it has not been. `examples` puts three dev
+    transcripts in the model card. Edits to the card, in an export or at `repo`, are kept.
     """
     options = PublishOptions(
         licence=licence and licence.lower(),

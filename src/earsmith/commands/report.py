@@ -10,7 +10,11 @@ from earsmith.runs.result_cache import check_result_caches
 
 
 def report(run: str | Path, *, output: str | Path | None = None) -> Path:
-    """Write `RUN/report.html`, or `output`, and return its path. The run may be in progress."""
+    """Write a run's report as one HTML page, and return the page's path.
+
+    That is `report.html` in the run's folder, unless `output` names another. The run may be in
+    progress.
+    """
     begun = Run.begun(run_path(run))
     require_extra("matplotlib", "report", "The report")
     from earsmith.release.report import write_report

@@ -21,11 +21,13 @@ def score(
     column: str | None = None,
     output: str | Path | None = None,
 ) -> ScoreResult:
-    """Score a table of paths and transcripts against a split of a store or a raw corpus.
+    """Score transcripts that another system wrote, against a split of a store or a raw corpus.
 
     The result has the keys of `evaluate`'s. `missing` lists the clips without a row, which count as
-    empty transcripts, and `surplus` the rows without a clip. `column` is the title of the table's
-    transcripts, if that is not clear. `output` is a TSV file for each clip's result.
+    empty transcripts, and `surplus` the rows without a clip.
+
+    `hypotheses` is a table of paths and transcripts. `column` is the title of its transcripts, if
+    that is not clear. `output` is a TSV file for each clip's result.
     """
     normaliser, path = Normaliser(language or UNKNOWN), local_path(hypotheses, "The transcripts")
     table = local_path(output, "The table of results") if output else None

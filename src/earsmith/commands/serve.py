@@ -46,12 +46,15 @@ def serve(
     network: str | None = None,
     on_ready: "Callable[[ServerAddresses], None] | None" = None,
 ) -> None:
-    """Serve a model until SIGTERM or SIGINT, and then finish the requests that are open.
+    """Run a server that transcribes audio for its clients.
+
+    It returns after SIGTERM or SIGINT, once the open requests are finished.
 
     `port` has OpenAI's transcription interface, a WebSocket for streams, and a page to try both.
     `wyoming_port` is for Home Assistant. A port of 0 takes any that is free. Clients must send
     `api_key`, which by default is the variable EARSMITH_API_KEY, if there is one. `latency` is for
     streams that ask for none. `on_ready` is given `url` and `wyoming` once clients can connect.
+    `load` explains the decoding arguments.
     """
     for module in _MODULES:
         require_extra(module, "serve", "Serving")

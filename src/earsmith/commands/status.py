@@ -7,11 +7,12 @@ from earsmith.remote.places import run_path
 
 
 def status(run: str | Path) -> RunStatus:
-    """`state` is pending, running, paused, finished or failed, and `reason` says why.
+    """Return a run's state and how far it has come.
 
-    `jobs` lists the scheduler's jobs. `step`, `loss` and the dev scores, such as `dev_wer`, appear
-    once the run has produced them. `exit_status` is what `wait` exits with, or None while the run
-    is pending or running.
+    `state` is `pending`, `running`, `paused`, `finished` or `failed`, and `reason` says why. `jobs`
+    lists the scheduler's jobs. `step`, `loss` and the dev scores, such as `dev_wer`, appear once
+    the run has produced them. `exit_status` is what `earsmith wait` exits with, or None while the
+    run is pending or running.
     """
     path = run_path(run)
     found = read_status(path)

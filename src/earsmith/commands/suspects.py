@@ -18,10 +18,13 @@ def suspects(
     device: str | None = None,
     network: str | None = None,
 ) -> list[Suspect]:
-    """`path`, `score`, `said` and `heard` of each clip, the worst first.
+    """Find the clips whose transcripts are most likely to be wrong.
 
-    `top` keeps a number of clips or a share, such as `5%`. `output` is a file for them, which
-    `exclude` accepts.
+    It returns a list, the most suspect first. Each clip has its `path`, a `score` that is higher
+    for a worse fit, its transcript as `said`, and what the model wrote as `heard`.
+
+    `top` keeps a number of clips or a share, such as `5%`. `output` is a file to list them in,
+    which `prepare` and `train` accept as `exclude`.
     """
     place, table = place_named(data), local_path(output, "The list of clips") if output else None
     if table:

@@ -56,18 +56,25 @@ def train(
     dry_run: bool = False,
     callbacks: Callback | Sequence[Callback] | None = None,
 ) -> TrainResult:
-    """Train on a store or a raw corpus, in the run folder `output`. The same call continues.
+    """Train a model on a store or a raw corpus, in the run folder `output`.
+
+    The same call continues a run that has stopped. The result's `state` is one of these:
+
+    - `finished` or `paused`, with `step`, the dev figures and the `model` folder. Fine-tuning adds
+      the rates that it started from, such as `dev_wer_before`.
+    - `trial`, with a forecast of the whole run.
+    - `submitted`, with the `job`, if `on` names a scheduler or a profile; or `dry-run`, with the
+      `script`.
 
     `data` may be a list of several, which `data.weights` mixes. Each may be a URL, such as
-    `s3://bucket/store`, but `output` may not.
-    `settings` maps dotted keys to values. Times are seconds, or text such as `10m`. The result's
-    `state` is `finished` or `paused`, with `step`, the dev figures and the `model` folder; or
-    `trial`, with the forecast. With `on`, a scheduler or a profile, it is `submitted`, with the
-    `job`; or `dry-run`, with the `script`. `callbacks` are told of each step, evaluation and
-    checkpoint, in this process. `model="auto"` chooses a pretrained model, and `tune` is `full`,
-    `lora` or `head`. When fine-tuning, the result also has rates such as `dev_wer_before`.
-    `noise` is a folder of recordings to mix into the training clips, and `rooms` one of impulse
-    responses to play them through. `teacher` is a stronger model for a Conformer to imitate.
+    `s3://bucket/store`, but `output` may not. `settings` maps dotted keys to values. Times are
+    seconds, or text such as `10m`. `callbacks` are told of each step, evaluation and checkpoint, in
+    this process.
+
+    `model="auto"` chooses a pretrained model, and `tune` says which part of it is trained: `full`,
+    `lora`, `head` or `adapters`. `noise` is a folder of recordings to mix into the training clips,
+    and `rooms` one of impulse responses to play them through. `teacher` is a stronger model for a
+    Conformer to imitate.
     """
     flags = {
         "model.name": model and local_name(model, "--model"),

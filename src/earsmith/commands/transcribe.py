@@ -33,17 +33,19 @@ def transcribe(
     latency: float | None = None,
     on_event: Callable[[dict[str, Any]], None] | None = None,
 ) -> list[FileTranscript]:
-    """`path`, `text`, `confidence`, `seconds` and `words` of each recording.
+    """Transcribe recordings, and return a list with one result for each.
+
+    A result has `path`, `text`, `confidence`, the length in `seconds`, and `words` with their
+    times. Whisper's also have `segments`. A recording that cannot be read has `path` and `error`;
+    if none can be, that is a `UserError`.
 
     `files` is a file, a folder, "-" for standard input, a file's bytes, a binary file object, an
-    array at `sample_rate` (16 kHz by default), or a list of these. A recording that cannot be read
-    has `path` and `error`; if none can be, that is a `UserError`. `on_result` is given each result
-    as soon as it is known. `language` is for Whisper, which otherwise takes the one that it was
-    tuned on, or detects it. Whisper's results also have `segments`.
+    array at `sample_rate` (16 kHz by default), or a list of these. `on_result` is given each result
+    as soon as it is known. `load` explains the decoding arguments.
 
-    An `output` that ends in .txt, .json, .srt or .vtt is one file, by default in that `format`.
-    Any other is a folder, which gets a file for each recording. A recording whose file there is up
-    to date is not transcribed again: its result has `skipped`, and `words` only from JSON.
+    An `output` that ends in .txt, .json, .srt or .vtt is one file, by default in that `format`. Any
+    other is a folder, which gets a file for each recording. A recording whose file there is up to
+    date is not transcribed again: its result has `skipped`, and `words` only from JSON.
 
     With `stream`, one recording or pipe is transcribed as its audio comes, and `on_event` is given
     each partial result and utterance. A streaming model writes after each `latency` seconds.

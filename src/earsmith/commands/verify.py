@@ -25,7 +25,7 @@ class VerifyResult(TypedDict):
 
 
 def verify(path: str | Path) -> VerifyResult:
-    """Read every file of a store, a run, a model or an export. It changes nothing.
+    """Check every file of a store, a run, a model or an export for damage, and change nothing.
 
     Damage raises `UserError`, which names each damaged file and its fix. The result has `kind`, the
     files that are `checked`, and those that are `unchecked` because an earlier release wrote them

@@ -8,6 +8,6 @@ from earsmith.remote.places import run_path
 
 
 def wait(run: str | Path) -> RunStatus:
-    """Return the run's `status` once it is finished, paused or failed, and no job is left."""
+    """Wait until a run is finished, paused or failed and has no job left, and return its status."""
     path = run_path(run)
     return with_warnings(path, wait_for_run(path))

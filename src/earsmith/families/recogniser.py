@@ -94,7 +94,10 @@ class ModelInfo:
 
 
 class Recogniser(ABC):
-    """What `earsmith.load` returns. Of its members, only `transcribe` and `stream` are public."""
+    """A loaded model that transcribes recordings and live audio. `earsmith.load` returns one.
+
+    Of its members, only `transcribe` and `stream` are public.
+    """
 
     whole_samples = WHOLE_SAMPLES
     packs_batches = False
@@ -123,12 +126,16 @@ class Recogniser(ABC):
     def transcribe(
         self, audio: Source | Iterable[Source], sample_rate: int = SAMPLE_RATE
     ) -> Transcript | list[Transcript]:
-        """`text`, `confidence` and `seconds`, and for a model that gives times, `words`.
+        """Transcribe one recording, or each of several.
 
-        `audio` is a path, a file's bytes, a binary file object, or an array of floats from -1 to 1
-        or of PCM integers, with or without an axis of channels. A list or an iterator of these
-        gives a list. But a list that is itself such an array, of samples or of up to 32 channels
-        of one length, is one recording: pass `iter(arrays)` if their lengths may be equal.
+        The result has `text`, `confidence` and the recording's length in `seconds`. A model that
+        gives times adds `words`, each with `word`, `start`, `end` and `confidence`.
+
+        `audio` is a path, a file's bytes, a binary file object, or an array at `sample_rate` of
+        floats from -1 to 1 or of PCM integers, with or without an axis of channels. A list or an
+        iterator of these gives a list. But a list that is itself such an array, of samples or of up
+        to 32 channels of one length, is one recording: pass `iter(arrays)` if their lengths may be
+        equal.
         """
         if (sources := several_recordings(audio)) is None:
             one: Any = audio

@@ -25,6 +25,8 @@ _TYPICAL_MEAN, _TYPICAL_DEVIATION = -5.0, 3.0
 
 
 class LogMel(nn.Module):
+    """A module that turns 16 kHz audio into log-mel features, and augments them in training."""
+
     window: Tensor
     filters: Tensor
 
@@ -37,10 +39,11 @@ class LogMel(nn.Module):
         *,
         by_bin: bool = True,
     ) -> None:
-        """`window`, `hop` and `fft` are in samples.
+        """Set up features with `bins` frequency bands, and one frame every `hop` samples.
 
-        `by_bin` standardises each mel bin within each clip, which erases much of what tells short
-        phrases apart. Without it, only the clip's overall level is removed.
+        Each frame covers `window` samples, padded to `fft` for the Fourier transform. `by_bin`
+        standardises each mel bin within each clip, which erases much of what tells short phrases
+        apart. Without it, only the clip's overall level is removed.
         """
         super().__init__()
         self.by_bin = by_bin
@@ -51,10 +54,15 @@ class LogMel(nn.Module):
         self.register_buffer("filters", self._filters(None)[0], persistent=False)
 
     def frames(self, samples: Tensor) -> Tensor:
+        """Return how many feature frames each clip gets, given its length in samples."""
         return samples // self.hop + 1
 
     def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
-        """(clips, samples) to (clips, frames, bins), standardised in each clip, zero on padding."""
+        """Turn zero-padded audio of (clips, samples) into features of (clips, frames, bins).
+
+        The arguments are those of `Network.forward`. Each clip is normalised by itself, and its
+        padding is zero.
+        """
         with torch.autocast(audio.device.type, enabled=False):
             log_mel, valid = self.log_energies(audio, samples, augmentation)
             if self.by_bin:

@@ -26,11 +26,13 @@ BINS, HOP, HEADS = 128, 200, 4
 
 class AudioTransformerOptions(Section):
     width: Width = 128
-    """Channels in each layer, shared among four attention heads."""
+    """How many channels each layer has, shared among four attention heads. It must be a multiple of
+    8. Raise it for a larger corpus."""
     layers: Count = 2
-    """Encoder layers."""
+    """How many Transformer layers the network has. Raise it for a larger corpus."""
     dropout: Probability = 0.0
-    """Dropout after attention, and after the feed-forward module."""
+    """The dropout rate after each attention and feed-forward module. Raise it against
+    overfitting."""
 
     @model_validator(mode="after")
     def _fits(self) -> "AudioTransformerOptions":

@@ -23,9 +23,9 @@ COEFFICIENTS, CONTEXT_FRAMES, CLIP = 26, 9, 20.0
 
 class DeepSpeechOptions(Section):
     width: Width = 2048
-    """Units in every hidden layer."""
+    """How many units each hidden layer has. Lower it for a small corpus or a CPU."""
     dropout: Probability = 0.05
-    """Dropout after each dense layer."""
+    """The dropout rate after each dense hidden layer. Raise it against overfitting."""
 
 
 class DeepSpeech(Network):

@@ -45,17 +45,20 @@ PRESETS: dict[str, Tables] = {
 
 class JasperOptions(Section):
     repeats: Count = 1
-    """How many times each of the five kinds of block is repeated."""
+    """How many times each of the five kinds of block is repeated. Raise it for a deeper model."""
     units: Count = 3
-    """Convolutions in a block."""
+    """How many convolutions each block has. Lower it for a smaller, faster model."""
     dense: bool = False
-    """Dense residual: a block takes a projection of every earlier block's input."""
+    """Connect each block to the inputs of all earlier blocks, besides its own. Turn it on for a
+    very deep model, as `jasper-10x5dr` does."""
     separable: bool = False
-    """Use QuartzNet's layer table and separable convolutions."""
+    """Use QuartzNet's layers, whose separable convolutions have far fewer weights. The `quartznet`
+    presets turn it on, so choose one of those instead."""
     scale: Annotated[float, Field(ge=1 / 64, le=4)] = 1.0
-    """Multiplies the channels of every layer."""
+    """Multiplies the channels of every layer. Lower it for a small corpus or a CPU."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """One dropout rate for all layers. Default: the published rate of each."""
+    """One dropout rate for all layers, in place of the published rate of each. Raise it against
+    overfitting."""
 
 
 class _Unit(nn.Module):

@@ -19,11 +19,13 @@ BINS, STRIDE, KERNEL = 40, 2, 9
 
 class KeywordOptions(Section):
     width: Width = 64
-    """Channels in each block."""
+    """How many channels each block has. Raise it for many labels, or lower it for a smaller
+    model."""
     layers: Count = 5
-    """Residual blocks."""
+    """How many residual blocks the network has. Each widens the stretch of audio that a frame sees,
+    so raise it for longer phrases."""
     dropout: Probability = 0.1
-    """Dropout before the last layer."""
+    """The dropout rate before the last layer. Raise it against overfitting."""
 
 
 class KeywordNet(PooledNetwork):

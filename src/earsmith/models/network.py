@@ -8,12 +8,16 @@ from earsmith.models.blocks import stacked_layers
 
 
 class Network(nn.Module):
-    """Audio in, logits out. Padding must never change the logits of a clip's own frames."""
+    """The base class of a PyTorch network that turns 16 kHz audio into logits.
+
+    To train your own, implement `frames` and `forward`, and give `train` the subclass as
+    `model="module:Class"`. Padding must never change the logits of a clip's own frames.
+    """
 
     frame_samples: int = 0
-    """Samples between two output frames; 0 for a classifier."""
+    """How many audio samples lie between two output frames. A classifier leaves it 0."""
     least_samples: int = 1
-    """A shorter clip is lengthened with silence before `forward` sees it."""
+    """The fewest samples that `forward` can take. A shorter clip is lengthened with silence."""
     perturbs_speed: bool = False
     """True if `forward` applies `augmentation.speeds` itself, as `LogMel` does. It is then given
     the audio as recorded, with `samples` already at the new speed."""
@@ -22,21 +26,29 @@ class Network(nn.Module):
     are then filled up with rows of silence, so that they take fewer shapes."""
 
     def frames(self, samples: Tensor) -> Tensor:
-        """(clips,): the output frames for clips of these lengths. A classifier has one."""
+        """Return how many output frames each clip gets, given its length in samples.
+
+        Both tensors have the shape (clips,). A classifier gives each clip one frame.
+        """
         raise NotImplementedError
 
     def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
-        """Zero-padded (clips, samples) audio to (clips, frames, outputs) logits.
+        """Turn zero-padded audio of (clips, samples) into logits of (clips, frames, outputs).
 
-        `samples` stays on the CPU, so that shapes are known without waiting for a GPU.
-        `augmentation` is None outside training.
+        `samples` holds each clip's length. It stays on the CPU, so that shapes are known without
+        waiting for a GPU. `augmentation` is for passing on to `LogMel`, and is None outside
+        training.
         """
         raise NotImplementedError
 
     def weighted_logits(
         self, audio: Tensor, samples: Tensor, augmentation: Augmentation
     ) -> list[tuple[float, Tensor]]:
-        """The logits that training takes a loss on, each with its weight; `forward`'s first."""
+        """Return the (weight, logits) pairs that training takes a loss on.
+
+        The first is `forward`'s, and by default the only one. Override this to add a loss on an
+        inner layer.
+        """
         return [(1.0, self(audio, samples, augmentation))]
 
     def taught_logits(
@@ -55,14 +67,20 @@ class Network(nn.Module):
         return None
 
     def at_step(self, step: int) -> None:
-        """Called before each step, counted from 1: the place to set `requires_grad`."""
+        """Prepare for a training step, counted from 1. Override it to freeze or unfreeze layers."""
 
     def shard_blocks(self) -> list[nn.Module]:
-        """The layers that sharding gathers one at a time. Only their own pass may use them."""
+        """Return the layers whose weights a sharded run gathers one layer at a time.
+
+        A layer's weights may be used only within its own forward pass.
+        """
         return stacked_layers(self)
 
     def compile_layers(self) -> None:
-        """For `execution.compile`. The layers of a stack share one graph, for any shape."""
+        """Compile the layers with `torch.compile`, when `execution.compile` is on.
+
+        The layers of a stack share one graph, for any shape.
+        """
         for layer in stacked_layers(self):
             layer.compile(dynamic=True)
 

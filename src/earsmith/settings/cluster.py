@@ -58,17 +58,22 @@ Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
 
 class Cluster(Section):
     scheduler: Kind
-    """slurm, pbs, openpbs, torque, kubeflow or kubeflow-local. pbs detects OpenPBS or Torque."""
+    """The cluster's scheduler, which every profile must name: `slurm`, `pbs`, `openpbs`, `torque`,
+    `kubeflow` or `kubeflow-local`. `pbs` detects whether it is OpenPBS or Torque."""
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
-    """How many machines or pods the job runs on."""
+    """How many machines or pods the job runs on. Raise it if you need more GPUs than one has."""
     gpus_per_node: NonNegativeInt = 0
-    """GPUs on each node, with one rank per GPU. 0 trains on CPUs."""
+    """How many GPUs to ask for on each node, with one rank per GPU. Set it to train on GPUs, since
+    0 trains on CPUs."""
     cpus_per_node: PositiveInt | None = None
-    """Cores on each node. Raise it if GPUs wait for audio. Default: 6 per GPU, or 4 without."""
+    """How many cores to ask for on each node, by default 6 per GPU, or 4 without GPUs. Raise it if
+    GPUs wait for audio."""
     memory: Annotated[str, AfterValidator(_memory)] | None = None
-    """Memory on each node, such as 64G. Default: 24G per GPU, or 2G per core without GPUs."""
+    """How much memory to ask for on each node, such as `64G`. The default is 24G per GPU, or 2G per
+    core without GPUs. Raise it if a job is killed for lack of memory."""
     time_limit: Seconds | None = None
-    """Wall time per job, unless --time-limit is given. Default: Slurm's own, or 24h on PBS."""
+    """The wall time of each job, unless `--time-limit` is given. The default is Slurm's own, or 24h
+    on PBS. Set it to what the site allows."""
     partition: Word | None = None
     """The Slurm partition to submit to, if not the default one."""
     queue: Word | None = None
@@ -78,27 +83,34 @@ class Cluster(Section):
     modules: list[Line] = Field(default_factory=list)
     """Environment modules that the job script loads, such as the site's Python or CUDA."""
     environment: dict[Variable, str | int] = Field(default_factory=dict)
-    """Environment variables to set in the job. Values are literal text, and are not expanded."""
+    """Environment variables to set in the job, such as `HF_HOME`. Values are literal text, and are
+    not expanded. They are written out as they are, so keep secrets out of them."""
     directives: list[Line] = Field(default_factory=list)
-    """More #SBATCH or #PBS lines, such as "--constraint=a100". Each replaces earsmith's own."""
+    """More `#SBATCH` or `#PBS` lines, for what the site needs, such as `"--constraint=a100"`. Each
+    replaces earsmith's own line for the same thing."""
     image: str | None = None
-    """Run in this Apptainer image or sandbox; on Kubeflow, in this container image."""
+    """The Apptainer image or sandbox to run in, or on Kubeflow the container image. Set it if the
+    nodes do not have earsmith installed."""
     binds: list[Line] = Field(default_factory=list)
-    """More folders for Apptainer to bind, each PATH or PATH:PATH_INSIDE."""
+    """More folders for Apptainer to bind, each `PATH` or `PATH:PATH_INSIDE`. Add any that the job
+    needs and cannot see."""
     python: str | None = None
-    """The Python that nodes run. Default: python3 in an image, or else the one that submits."""
+    """The Python that the nodes run: by default `python3` in an image, or else the one that
+    submits. Set it if earsmith is installed in another."""
     volume: Word = "earsmith"
-    """Kubeflow: the PersistentVolumeClaim that holds corpora and runs."""
+    """On Kubeflow, the PersistentVolumeClaim that holds corpora and runs. Change it if yours has
+    another name."""
     mount: Annotated[str, StringConstraints(pattern="^/")] = "/mnt/earsmith"
-    """Kubeflow: the path at which the pods mount that volume."""
+    """On Kubeflow, the path at which the pods mount that volume. It seldom needs changing."""
     namespace: Word | None = None
-    """Kubeflow: the namespace to submit to. Default: that of the context."""
+    """On Kubeflow, the namespace to submit to, if not that of the context."""
     context: str | None = None
-    """Kubeflow: the kubeconfig context to use. Default: the current one."""
+    """On Kubeflow, the kubeconfig context to use, if not the current one."""
     runtime: Word = "torch-distributed"
-    """Kubeflow: the training runtime. Change it if the cluster's has another name."""
+    """On Kubeflow, the training runtime to use. Change it if the cluster's has another name."""
     tolerations: list[Annotated[str, AfterValidator(_taint)]] = Field(default_factory=list)
-    """Kubeflow: the node taints that the pods tolerate, each KEY[=VALUE][:EFFECT]."""
+    """On Kubeflow, the node taints that the pods tolerate, each `KEY[=VALUE][:EFFECT]`. Set it if
+    the nodes that you need are tainted."""
 
     @property
     def cores(self) -> int:

@@ -35,25 +35,36 @@ class Limit:
 
 class DataSettings(Section):
     language: str | None = None
-    """A code such as de or zh-CN, for casing and spelling out numbers. Default: the corpus's."""
+    """The language's code, such as `de` or `zh-CN`, which decides how case is handled and numbers
+    are spelled out. Set it if the corpus does not state its own."""
     limit: str | None = None
-    """Use a seeded subset, for a quick try: a share (3%), a length (10h) or clips (1000)."""
+    """Use only a seeded subset of the corpus, for a quick try. Give a share (`3%`), a length
+    (`10h`) or a number of clips (`1000`)."""
     exclude: str | None = None
-    """A file that names clips to leave out, one per line."""
+    """A file that names clips to leave out, one per line. Use it for clips with wrong transcripts,
+    such as those that `suspects` finds."""
     storage: Storage = "compact"
-    """compact keeps compressed audio as it is. flac and wav take more disk, and decode faster."""
+    """How the store holds audio. `compact` keeps compressed audio as it is. `flac` and `wav` take
+    more disk and decode faster, so choose one if training waits for audio."""
     alphabet: Annotated[str, Field(min_length=1)] | None = None
-    """The only letters allowed. Others are mapped to these, or their training clips rejected."""
+    """The only letters that transcripts may have. Others are mapped to these, or their training
+    clips are rejected. By default they are inferred from the corpus. Set it if that keeps or drops
+    the wrong letters."""
     replacements: dict[Annotated[str, Field(min_length=1)], str] = Field(default_factory=dict)
-    """Text to replace before normalising, such as { "%" = " prozent " }."""
+    """Text to replace in transcripts before normalising, such as `{ "%" = " prozent " }`. Use it
+    for symbols and abbreviations that are spoken as words."""
     all_validated: bool = False
-    """Common Voice: train on every validated clip whose speaker and sentence are not held out."""
+    """Train on every validated Common Voice clip whose speaker and sentence are not in dev or test.
+    Turn it on for more speech than the official train split has."""
     include: list[str] = Field(default_factory=list)
-    """Parts of the corpus outside its splits to train on too, such as ["other"]."""
+    """Also train on these parts of the corpus that lie outside its splits, such as `["other"]`. Use
+    it for more speech, if you trust their transcripts."""
     columns: dict[Role, str] = Field(default_factory=dict)
-    """A table's columns by title or number, where they are not found: { text = "Satz" }."""
+    """Which column of a table holds what, by title or number, such as `{ text = "Satz" }`. Set it
+    if earsmith does not find a column, or takes the wrong one."""
     keep_vowel_marks: bool = False
-    """Keep the optional vowel marks of Arabic and Hebrew script, for fully pointed text."""
+    """Keep the optional vowel marks of Arabic and Hebrew script. Turn it on if the transcripts are
+    fully marked, and the model should write the marks too."""
 
     @field_validator("include", mode="before")
     @classmethod
@@ -78,7 +89,8 @@ class RunDataSettings(DataSettings):
     """A run's [data] table. The keys that it adds are no part of any store."""
 
     weights: list[Annotated[float, Field(ge=0, le=1e18)]] | None = None
-    """Each corpus's share of the audio, such as [3, 1]. 0 only scores it. Default: their sizes."""
+    """Each corpus's share of the training audio, such as `[3, 1]`. A corpus with 0 is only scored.
+    Set it to give a small corpus more weight. By default, shares follow the corpora's sizes."""
 
     @field_validator("weights", mode="before")
     @classmethod

@@ -34,15 +34,22 @@ class ModelSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     name: str | None = None
-    """A preset, a pretrained model, auto, or module:Class. Default: a preset that suits."""
+    """The model to train: a preset, a pretrained model, `auto` or your own `module:Class`. By
+    default a preset is trained from scratch. With under some hundreds of hours, use `auto`, which
+    chooses a pretrained model."""
     init: str | None = None
-    """A run or saved model whose weights to start from, for fine-tuning."""
+    """A run or saved model whose weights to start from. Set it to fine-tune a model of your own on
+    other speech."""
     teacher: str | None = None
-    """A stronger model whose activations a Conformer learns to imitate, besides the transcripts."""
+    """A stronger model that a Conformer learns to imitate while it learns the transcripts. Set it
+    if you need a small model, and have a large one that is good at this speech."""
     teacher_weight: Annotated[float, Field(gt=0, le=1_000)] = 8.0
-    """The weight of that loss. Lower it if the teacher is hardly better than the student."""
+    """How much imitating the teacher counts in the loss. Lower it if the teacher is hardly better
+    than the student."""
     tune: Literal["full", "lora", "head", "adapters"] = "full"
-    """What of a pretrained model is trained. Default: what suits the model and the device."""
+    """Which part of a pretrained model is trained: `full`, `lora`, `head` (the top layers), or
+    `adapters` for MMS. The default suits the model and the device. Try `lora` if memory is
+    short."""
     lora_rank: Annotated[int, Field(ge=1, le=1024)] = 16
     """The rank of LoRA's matrices. Raise it for a large corpus or a new language."""
 
@@ -57,79 +64,109 @@ class TextSettings(Section):
     subwords: Annotated[int, Field(ge=3, le=100_000)] = 128
     """The largest size of a subword vocabulary. Raise it for a larger corpus or alphabet."""
     case_and_punctuation: bool | None = None
-    """Learn the corpus's case and punctuation, which takes more data. Default: only Whisper."""
+    """Learn the corpus's case and punctuation, which by default only Whisper does. Turn it on if
+    transcripts should read as sentences. It takes more data, and rules out a language model."""
 
 
 class BatchSettings(Section):
     seconds: Annotated[float, Field(gt=0, le=1e6)] = 60.0
-    """Seconds of audio per step, over all ranks. The default grows with the GPUs."""
+    """How many seconds of audio each step learns from, over all ranks. Lower it for more steps per
+    epoch. To save memory, lower `execution.micro_batch_seconds` instead. The default grows with the
+    GPUs."""
     buckets: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    """Groups of one padded length per step, each a GPU's pass. Default on GPUs: one for each."""
+    """How many groups of clips of similar length make up a step. Each group is padded to one
+    length, and is one forward pass. On GPUs earsmith sets one per GPU, so leave it alone."""
     max_clip_seconds: PositiveFloat = 40.0
     """Longer training clips are left out and listed. Raise it to keep them, if memory allows."""
 
 
 class OptimizerSettings(Section):
     name: Literal["adamw", "muon", "novograd", "sgd"] = "adamw"
-    """The optimiser. Muon leaves all but the hidden matrices to AdamW. Retune the rate with it."""
+    """The optimiser: `adamw`, `muon`, `novograd` or `sgd`. Muon updates only the hidden matrices,
+    and leaves the rest to AdamW. Each model chooses its own. If you change it, retune the learning
+    rate."""
     learning_rate: NonNegativeFloat = 1e-3
-    """The peak rate, held between warm-up and decay. Lower it if the loss diverges."""
+    """The peak learning rate, which is held between warm-up and decay. Lower it if the loss
+    diverges."""
     betas: tuple[Probability, Probability] = (0.9, 0.98)
-    """Decay rates of the first and second moments. SGD takes the first as its momentum."""
+    """The decay rates of the running means of the gradient and of its square. SGD takes the first
+    as its momentum. Leave them alone, unless you are reproducing another recipe."""
     weight_decay: NonNegativeFloat = 0.01
-    """Applies to matrices and kernels, not to biases and norms. Raise it against overfitting."""
+    """How strongly each step shrinks matrices and kernels towards zero. Biases and norms are
+    exempt. Raise it against overfitting."""
     clip_norm: NonNegativeFloat = 1.0
-    """A gradient with a larger norm is scaled down to this. 0 turns clipping off."""
+    """A gradient with a larger norm is scaled down to this, and 0 turns clipping off. Lower it if
+    the loss has sudden spikes."""
 
 
 class ScheduleSettings(Section):
     warmup_steps: NonNegativeInt = 200
     """The learning rate rises from zero over these steps. Raise it if early steps diverge."""
     decay: Fraction = 0.3
-    """The last fraction of the run, over which the learning rate falls to almost zero."""
+    """The last fraction of the run, over which the learning rate falls to almost zero. Each model
+    chooses its own, and it seldom needs changing."""
 
 
 class AugmentSettings(Section):
     speed: Warp = 0.1
-    """Speed perturbation: each clip plays at a speed within this much of 1. 0 turns it off."""
+    """Plays each clip faster or slower by up to this fraction, which also changes its pitch. Raise
+    it if the corpus has few speakers. 0 turns it off."""
     frequency_warp: Warp = 0.1
-    """Scales frequencies by up to this fraction, besides speed, to imitate other vocal tracts."""
+    """Scales each clip's frequencies by up to this fraction without changing its length, to imitate
+    other voices. Raise it if the corpus has few speakers."""
     frequency_sway: Annotated[float, Field(ge=0, le=0.1)] = 0.0
-    """Moves formants by up to about this fraction of the mel scale. Try it with few speakers."""
+    """Shifts parts of each clip's spectrum up or down by up to about this fraction of the mel
+    scale, to imitate other voices. Try it if the corpus has few speakers."""
     colour_db: Annotated[float, Field(ge=0, le=20)] = 0.0
-    """A random equaliser of up to about this many dB. Try it if microphones will differ."""
+    """Passes each clip through a random equaliser of up to about this many dB. Try it if the model
+    will meet other microphones than the corpus's."""
     level_db: Annotated[float, Field(ge=0, le=40)] = 0.0
-    """A random error of up to this many dB in a clip's level. No effect on standardised bins."""
+    """Makes each clip's features louder or quieter by up to this many dB, so that the model relies
+    less on loudness. It is for classifiers, and for a Conformer with `model.by_bin=false`."""
     time_warp: Warp = 0.2
-    """The tempo varies within a clip by up to this fraction. 0 turns it off."""
+    """Varies the tempo within each clip by up to this fraction. Raise it if the corpus is read at
+    an even pace and real speech will not be. 0 turns it off."""
     frequency_masks: MaskCount = 2
-    """SpecAugment: frequency bands masked per clip. Raise it against overfitting."""
+    """How many random frequency bands SpecAugment hides in each clip. Raise it against
+    overfitting."""
     frequency_mask: Fraction = 0.2
-    """The widest masked band, as a fraction of all bins."""
+    """The greatest width of a hidden band, as a fraction of all mel bins. Raise it against
+    overfitting, or lower it for a short run."""
     time_masks: MaskCount = 3
-    """SpecAugment: time spans masked per clip. Raise it against overfitting."""
+    """How many random time spans SpecAugment hides in each clip. Raise it against overfitting."""
     time_mask: Fraction = 0.05
-    """The longest masked span, as a fraction of the clip."""
+    """The greatest length of a hidden span, as a fraction of the clip. Raise it against
+    overfitting, or lower it for a short run."""
     join: Fraction = 0.0
-    """The chance of joining a clip to another. For Whisper, that it shares its 30 s window."""
+    """The chance that a clip is joined to another, or for Whisper that it shares its 30 s window.
+    Raise it if the clips are short and the model will transcribe long recordings."""
     pauses: Fraction = 0.0
-    """The chance that a clip gets silence or faint noise around it. Streaming needs some."""
+    """The chance that a clip gets silence or faint noise before and after it. Raise it if the clips
+    are cut tightly and real audio will have pauses. A streaming model has some by default."""
     shift_seconds: NonNegativeFloat = 0.0
-    """Shifts each clip in time by up to this much, cutting off the excess. Suits keywords."""
+    """Shifts each clip in time by up to this many seconds, and cuts off what sticks out. Use it for
+    keywords, and not for sentences, which could lose a word."""
     noise: Fraction = 0.0
-    """The chance that a clip is mixed with noise. Default with --noise: 0.7."""
+    """The chance that a clip is mixed with noise. `--noise` makes it 0.7. Lower it if the model
+    will mostly hear clean speech."""
     noise_snr: tuple[Decibels, Decibels] = (10.0, 35.0)
-    """The range of signal-to-noise ratios, in dB. Lower is noisier. With --noise: [0, 30]."""
+    """The range of how many dB louder the speech is than the added noise. `--noise` makes it `[0,
+    30]`. Lower it if the model will be used in louder places."""
     noise_folder: FolderName | None = None
-    """Recordings of noise, beside any in the corpus's `_background_noise_`. --noise sets it."""
+    """A folder of noise recordings to mix into the clips, besides any in the corpus's
+    `_background_noise_`. Set it, or `--noise`, if the model will be used in noisy places."""
     noise_fade_steps: NonNegativeInt = 0
-    """--noise starts 30 dB quieter, and fades in over these steps. Default: from scratch, some."""
+    """The noise of `--noise` starts 30 dB quieter, and reaches its full level over this many steps.
+    earsmith chooses it for a model from scratch. Raise it if noise delays the first words."""
     rooms: Fraction = 0.0
-    """The chance that a clip reverberates, in a simulated room or one of --rooms (then 0.3)."""
+    """The chance that a clip gets the echo of a room, simulated or from `--rooms`, which makes it
+    0.3. Raise it if speakers will be far from the microphone."""
     rooms_folder: FolderName | None = None
-    """Room impulse responses, which take the place of simulated rooms. --rooms sets it."""
+    """A folder of impulse responses, which are recordings of how rooms echo. Set it, or `--rooms`,
+    to use real rooms in place of simulated ones."""
     room_rt60: tuple[Rt60, Rt60] = (0.15, 0.8)
-    """The range of the simulated rooms' reverberation times, in seconds. Raise it for halls."""
+    """The range of the seconds that a simulated room's echo takes to die away. Raise it for
+    halls."""
     telephone: Fraction = 0.0
     """The chance that a clip is cut to a telephone's band, 300 to 3,400 Hz. Use it for calls."""
 

@@ -50,13 +50,17 @@ Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 
 class LengthSettings(Section):
     epochs: PositiveInt | None = None
-    """Train for this many passes over the training clips."""
+    """Train for this many passes over the training clips. Give at most one of this,
+    `length.max_steps` and `length.budget`. With none, earsmith chooses the length."""
     max_steps: PositiveInt | None = None
-    """Train for this many steps, counted over all of the run's jobs."""
+    """Train for this many steps, counted over all of the run's jobs. Use it to reproduce a recipe
+    that is given in steps."""
     budget: Seconds | None = None
-    """Train for this long, counted over all of the run's jobs."""
+    """Train for this long, counted over all of the run's jobs. Use it if you know how much time you
+    can spend."""
     patience: NonNegativeInt = 0
-    """Stop early after this many evaluations without a better dev result. 0 turns this off."""
+    """Stop early after this many evaluations without a better dev result. Set it if the run may be
+    longer than it needs to be. 0 turns it off."""
 
     @model_validator(mode="after")
     def _one_length(self) -> "LengthSettings":
@@ -67,62 +71,85 @@ class LengthSettings(Section):
 
 class EvaluationSettings(Section):
     every_steps: PositiveInt = 1000
-    """Steps between evaluations on dev. Default: enough to keep them under 5% of the run."""
+    """How many steps pass between evaluations on dev. The default is one epoch or 2,000 steps,
+    whichever is less, or more if evaluating would slow the run much. Lower it to follow progress
+    more closely."""
     average: PositiveInt = 5
-    """Average this many best models into the final one, if no worse on dev. 1 turns it off."""
+    """How many of the best models are averaged when training ends. Their mean becomes the final
+    model if it is no worse on dev. Set it to 1 to keep the single best."""
     lm: str | None = None
-    """An ARPA language model, to tune and score on dev when training ends."""
+    """An ARPA language model whose weights are tuned, and scored on dev, when training ends. Set it
+    if you will decode with one: `export` and `publish` then include it."""
     report: bool = True
-    """Write report.html when training ends."""
+    """Write `report.html` when training ends. Turn it off if you need none: `earsmith report` can
+    still write it later."""
 
 
 class CheckpointSettings(Section):
     every: Seconds = 600.0
-    """Time between checkpoints, and so the most that a crash loses. Lower it if jobs die often."""
+    """The time between checkpoints, and so the most that a crash loses. Lower it if jobs die
+    often."""
     every_steps: PositiveInt | None = None
-    """Also save a checkpoint every this many steps."""
+    """Also save a checkpoint every this many steps. Set it if you need them at exact steps."""
     keep: Annotated[int, Field(ge=2)] = 2
-    """How many checkpoints are kept. If the latest is damaged, the one before it is used."""
+    """How many of the latest checkpoints are kept, at least 2. If the latest is damaged, the one
+    before it is used. Raise it to keep earlier ones, if the disk has room."""
 
 
 class ExecutionSettings(Section):
     procs: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Processes on this machine. Default: one per GPU; on CPUs one, or up to 4 for small models."""
+    """How many training processes run on this machine. The default is one per GPU, and on CPUs one,
+    or up to 4 for small models. Lower it to leave some GPUs free."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """Threads per process. Lower it on a shared machine. Default: its share of usable cores."""
+    """How many threads each process computes with, by default its share of the usable cores. Lower
+    it on a shared machine."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """auto uses a GPU if there is one. A job that was given a GPU never falls back to the CPU."""
+    """Where to train: `cpu`, `cuda`, or `auto`, which takes a GPU if there is one. A job that was
+    given a GPU never falls back to the CPU, so set `cpu` if you want that."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto takes bf16 or fp16 on a GPU, and bf16 from 0.5M parameters on a CPU that has it."""
+    """The number format to compute in. `auto` takes `bf16` or `fp16` on a GPU, and `bf16` on a CPU
+    that has it, from 0.5M parameters. Try `fp32` if the loss is not finite."""
     compile: bool = False
-    """On a GPU, use torch.compile. It needs a C compiler and takes minutes: for long runs."""
+    """On a GPU, run the layers through `torch.compile`. That needs a C compiler and takes minutes,
+    so turn it on only for long runs."""
     sharded: bool | None = None
-    """Divide the weights and their state among a node's processes. Default: if they do not fit."""
+    """Divide the weights and the optimiser's state among a node's processes. By default this
+    happens if they would not fit on one device. Turn it on if memory still runs out."""
     recompute: bool | None = None
-    """Save memory by computing each layer again in the backward pass. Default: if it is needed."""
+    """Save memory, at a cost in time, by computing each layer again in the backward pass. By
+    default this happens when it is needed. Turn it on if memory still runs out."""
     micro_batch_seconds: PositiveFloat | None = None
-    """Padded audio per forward pass. Lower it if memory runs out. Default: fitted to memory."""
+    """The most seconds of audio, with padding, in one forward pass. A larger batch takes several
+    passes. By default it is fitted to the memory. Lower it if memory runs out."""
     time_limit: Seconds | None = None
-    """How long one job may run. The run saves a checkpoint and pauses before then."""
+    """How long one job may run. The run saves a checkpoint and pauses before then. Set it if the
+    machine is yours for only so long."""
     hang_after: Seconds = 300.0
     """A rank without progress for this long counts as hung. Raise it if steps take that long."""
     restarts: NonNegativeInt = 3
-    """Restarts after a rank dies or hangs, with --procs. On Kubeflow, a checkpoint renews them."""
+    """How often a job of several processes restarts from its checkpoint after one dies or hangs. On
+    Kubeflow, each new checkpoint resets the count. Set it to 0 to stop at the first crash."""
     stage: str | None = None
-    """Copy the store to this node-local folder first, such as $TMPDIR, if shared disk is slow."""
+    """A folder on each node's own disk, such as `$TMPDIR`, to copy the store to before training.
+    Set it if the shared disk is slow."""
     cache_gb: Annotated[float, Field(ge=0)] = 50.0
-    """The most disk for `--tune head`'s frozen outputs. Clips past it are computed each epoch."""
+    """How many GB of disk `--tune head` may use to keep the frozen layers' outputs. Clips that do
+    not fit are computed again in each epoch, so raise it for a large corpus."""
     tensorboard: bool = True
-    """Write TensorBoard events, if the package is installed."""
+    """Write the curves for TensorBoard, if that is installed. Turn it off if you do not use
+    them."""
     mlflow: bool = False
-    """Send the settings and curves to MLflow, at MLFLOW_TRACKING_URI. Needs the extra `mlflow`."""
+    """Send the settings and curves to MLflow, at `MLFLOW_TRACKING_URI`. Turn it on if you track
+    runs there. It needs the extra `mlflow`."""
     wandb: bool = False
-    """Send them to Weights & Biases, as the WANDB_ variables say. Needs the extra `wandb`."""
+    """Send the settings and curves to Weights & Biases, as the `WANDB_` variables say. Turn it on
+    if you track runs there. It needs the extra `wandb`."""
 
 
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Seeds the initial weights, the batches and the augmentation. Change it for a repeat run."""
+    """Seeds the initial weights, the batches and the augmentation. Change it to see how much a
+    result varies by chance."""
     data: RunDataSettings = RunDataSettings()
     model: ModelSettings = ModelSettings()
     text: TextSettings = TextSettings()

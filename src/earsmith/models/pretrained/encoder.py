@@ -24,23 +24,30 @@ from earsmith.settings.section import Section
 
 class EncoderOptions(Section):
     config: str = "{}"
-    """The model's config.json, filled in from the model that is named."""
+    """The pretrained model's `config.json`. earsmith fills it in, so leave it alone."""
     layers: PositiveInt | None = None
-    """Keep only this many of the encoder's layers, and drop those above. Default: all."""
+    """Keep only this many of the encoder's lowest layers, for a smaller, faster model. By default
+    all are kept, except under a new head with `--tune head`."""
     new_head: bool = False
-    """Replace the model's own output layers by a CTC head for the corpus's vocabulary."""
+    """Replace the model's own output layers by a CTC head for the corpus's vocabulary. Turn it on
+    for a language that the model does not know."""
     frozen_layers: NonNegativeInt = 0
-    """Keep this many of the lowest layers as they are, and all below them."""
+    """Do not train this many of the encoder's lowest layers, nor anything below them. Raise it to
+    save time and memory."""
     head_only_steps: NonNegativeInt = 0
-    """With `--tune full`, train only the output layers for this many steps."""
+    """With `--tune full`, train only the output layers for this many steps at the start. Use it to
+    keep a new head's first errors from disturbing the encoder."""
     output_rate: NonNegativeFloat = 1.0
-    """A factor on the output layers' learning rate. Raise it if they have much to learn."""
+    """Multiplies the output layers' learning rate. Raise it if they have much to learn, as with a
+    new script."""
     dropout: Probability = 0.05
-    """Dropout on the output of each attention and feed-forward module."""
+    """The dropout rate after each attention and feed-forward module. Raise it against
+    overfitting."""
     layerdrop: Probability = 0.05
-    """The chance that a step skips a layer."""
+    """The chance that a training step skips each layer. Raise it against overfitting."""
     gradient_checkpointing: bool = False
-    """Makes `execution.recompute` true by default."""
+    """Makes `execution.recompute` true by default. Set that instead, since it may change from job
+    to job."""
 
     def kept_layers(self, published: int) -> int:
         if (self.layers or 0) > published:

@@ -21,11 +21,14 @@ from earsmith.text.vocabulary import Tokenizer
 
 class Wav2Vec2Options(EncoderOptions):
     normalise_audio: bool = True
-    """Standardise each clip's samples. It is filled in from the model that is named."""
+    """Whether each clip's samples are standardised, as in the model's pretraining. earsmith fills
+    it in, so leave it alone."""
     freeze_features: bool = True
-    """Keep the convolutional feature encoder as it is."""
+    """Do not train the convolutions that turn the waveform into frames. Leave it on, unless the
+    audio is very unlike what the model was pretrained on."""
     adapter: str | None = None
-    """MMS: the language adapter to start from, such as `fas`. Default: the corpus's language."""
+    """For MMS, the language adapter to start from, such as `fas`. The default is the corpus's
+    language. If MMS lacks that, name a related one."""
 
 
 class Wav2Vec2(PretrainedEncoder):

@@ -34,21 +34,27 @@ CACHED_HEADS = 2
 
 class WhisperOptions(Section):
     config: str = "{}"
-    """The model's sizes and alignment heads, filled in from the model that is named."""
+    """The pretrained model's sizes, and the attention heads that time its words. earsmith fills it
+    in, so leave it alone."""
     frozen_layers: NonNegativeInt = 0
-    """Keep this many of the encoder's lowest layers as they are. It saves time and memory."""
+    """Do not train this many of the encoder's lowest layers. Raise it to save time and memory."""
     decoder_rate: NonNegativeFloat = 0.4
-    """A factor on the decoder's learning rate. Lower it to keep more of what the model knew."""
+    """Multiplies the decoder's learning rate. Lower it to keep more of what the model knew."""
     embedding_rate: NonNegativeFloat = 0.0
-    """The same for the token embeddings. Above 0, the model unlearns tokens that it never sees."""
+    """Multiplies the token embeddings' learning rate. Above 0, the model unlearns tokens that it
+    never sees, so raise it only if the corpus has all that its language needs."""
     timed_share: Fraction = 0.5
-    """The share of windows whose target has timestamps. At 0, the model forgets them."""
+    """The share of 30 s windows that are trained with timestamps. Keep it above 0 if other runtimes
+    will transcribe long recordings, or the model forgets the timestamps that they need."""
     prompted_share: Fraction = 0.3
-    """The share of windows that follow earlier text, as in stock runtimes' long recordings."""
+    """The share of 30 s windows that are given earlier text as a prompt, as other runtimes do in
+    long recordings. Keep it above 0 if the model will run in those."""
     dropout: Probability = 0.0
-    """Dropout on the output of each attention and feed-forward module."""
+    """The dropout rate after each attention and feed-forward module. Raise it against
+    overfitting."""
     gradient_checkpointing: bool = False
-    """Makes `execution.recompute` true by default."""
+    """Makes `execution.recompute` true by default. Set that instead, since it may change from job
+    to job."""
 
 
 class KeysValues(NamedTuple):

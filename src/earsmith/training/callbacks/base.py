@@ -11,53 +11,80 @@ from earsmith.runs.model import DevFigures
 
 @dataclass(frozen=True, kw_only=True)
 class StepEvent:
+    """What `Callback.on_step` is told about one training step."""
+
     step: int
-    """Counted from 1, over all of the run's jobs."""
+    """The step's number, counted from 1 over all of the run's jobs."""
     loss: float
     """Mean loss per target token. A classifier has one token per clip."""
     audio_seconds: float
+    """Seconds of audio in the step's batch, over all ranks."""
     clips: int
+    """How many clips the batch had, over all ranks."""
     epoch: int
-    """Counted from 1."""
+    """The epoch that the step belongs to, counted from 1."""
     fraction: float
     """How much of the run is done, from 0 to 1."""
     learning_rate: float
+    """The learning rate of this step."""
     gradient_norm: float
+    """The norm of the gradient, before clipping."""
     seconds: float
+    """How long the step took, including any evaluation or checkpoint just before it."""
     wait_seconds: float
     """The part of `seconds` that was spent waiting for audio."""
     elapsed_seconds: float
+    """The sum of `seconds` over all of the run's steps, which is what a budget counts."""
     figures: dict[str, float]
-    """The model's own figures, per target token."""
+    """The model's own figures, per target token. A CTC model has `emitted`, which counts the frames
+    whose likeliest output is not the blank."""
     skipped: str | None
-    """Why the weights were not updated, if they were not."""
+    """Why the weights were not updated (`non-finite` or `fp16 overflow`), or None if they were."""
     skipped_clips: list[str]
+    """After a `non-finite` step, the clips whose loss was not finite, or all of the batch's if only
+    the gradient was not. Otherwise it is empty."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationEvent:
+    """What `Callback.on_evaluation` is told about one evaluation on dev."""
+
     step: int
+    """The step after which it took place. Fine-tuning also evaluates its start, as step 0."""
     error: float
-    """What chooses the best weights: the headline error rate, or 1 less the accuracy."""
+    """The fraction that chooses the best weights: the WER, the CER for a script without spaces, or
+    1 minus a classifier's accuracy."""
     figures: DevFigures
+    """A dictionary of `dev_loss`, `dev_clips` and each rate, such as `dev_wer`."""
     references: list[str]
+    """What was said in each evaluated clip, in the form in which it was scored."""
     hypotheses: list[str]
+    """What the model wrote for each of those clips, in the same form and order."""
     is_best: bool
     """Whether these weights are now the run's model."""
     stops_early: bool
     """Whether this evaluation used up `length.patience`."""
     averaged_steps: list[int]
-    """Empty, except in the last evaluation, which is of the mean of these steps' weights."""
+    """The steps whose weights were averaged, if this is the final evaluation of their mean.
+    Otherwise it is empty."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointEvent:
+    """What `Callback.on_checkpoint` is told about a checkpoint that has been saved."""
+
     step: int
+    """The last step that the checkpoint includes. Training may be some steps further by now."""
     path: str
+    """Where the checkpoint lies. It is deleted once `checkpoint.keep` newer ones exist."""
 
 
 class Callback:
-    """Subclass this and give it to `train(callbacks=...)`. Return True to pause the run."""
+    """Follows a run's steps, evaluations and checkpoints, and can pause it.
+
+    Subclass it, override the methods that you need, and give an instance to `train(callbacks=...)`.
+    A method that returns True pauses the run.
+    """
 
     def on_step(self, event: StepEvent) -> bool | None:
         """Called after each step."""

@@ -5,7 +5,7 @@ import sysconfig
 import venv
 
 import pytest
-from support import ROOT, WITHOUT_TORCH, run_cli
+from support import ROOT, WITHOUT_TORCH, run_cli, shared
 
 
 def test_the_stages_before_training_need_no_pytorch(corpus, tmp_path):
@@ -19,14 +19,17 @@ def test_the_stages_before_training_need_no_pytorch(corpus, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
-    if source == "git" and not (ROOT / ".git").exists():
+def test_the_tutorial_runs_as_written_when_installed_from_a_wheel():
+    script = [sys.executable, ROOT / "benchmarks/tutorial.py"]
+    done = run_cli(shared("common-voice/fa"), "wheel", "--borrow", launcher=script)
+    assert "WER" in done.stdout and "The tutorial ran" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_demo_runs_when_installed_from_a_git_url(tmp_path):
+    if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
     target = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
-        target = next(tmp_path.glob("*.whl"))
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
     subprocess.run(
@@ -36,11 +39,10 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
     # The dependencies are borrowed. A folder named in a .pth file brings no editable install along.
     packages = next(tmp_path.glob("env/lib/python*/site-packages"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib") + os.linesep)
-    budget = "15s" if source == "wheel" else "5s"
     done = run_cli(
         "demo",
         "--budget",
-        budget,
+        "10s",
         launcher=[tmp_path / "env/bin/earsmith"],
         cwd=tmp_path,
         env={"PYTHONPATH": ""},

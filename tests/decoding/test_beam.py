@@ -97,6 +97,16 @@ def test_a_hot_word_wins_a_close_call_with_or_without_a_language_model(tmp_path)
     assert BeamDecoder.open(None, LETTERS, Normaliser(), ["Zoe"]).text(scores) == "call zoe"
 
 
+def test_hot_words_can_be_added_to_a_decoder_and_match_in_any_case(tmp_path):
+    scores = scores_of("call zoe", doubts=[(0, "b"), (5, "t")])
+    decoder = decoder_of(tmp_path, "ball toe", LETTERS, hotwords=["call"])
+    assert decoder.favouring(["Zoe"], Normaliser()).text(scores) == "call zoe"
+    assert decoder.text(scores) == "call toe"
+    cased = Vocabulary("characters", (*LETTERS.tokens, "T", "Z"))
+    scores = scores_of("call Zoe", cased, doubts=[(5, "T")])
+    assert BeamDecoder.open(None, cased, Normaliser(), ["zoe"]).text(scores) == "call Zoe"
+
+
 def test_a_script_without_spaces_is_modelled_by_character(tmp_path):
     vocabulary = Vocabulary("characters", ("", " ", *"今天气汽好"))
     scores = scores_of("今天天气好", vocabulary, [(3, "汽")])

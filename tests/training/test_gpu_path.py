@@ -6,6 +6,7 @@ anything that would make the host wait for a result.
 
 import math
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from threading import current_thread
 from types import SimpleNamespace
@@ -288,3 +289,14 @@ def test_the_layers_compile_to_one_graph_for_all_lengths(name, meta, tmp_path, m
     for lengths in ([40_000, 30_000, 9_000], [52_000, 9_000], [70_000] * 4 + [60_000]):
         logits_of(model, lengths)
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_streaming_conformer_trains_without_waiting_for_the_device(meta, seed):
+    model = built("conformer", None, streaming=True, channels=0).to(meta).train()
+    batch = batch_of([30_000, 9_000])
+    with BlockingCopies() as copies:
+        augmentation = replace(batch.augmentation, step_seed=seed)
+        for _, logits in model.network.weighted_logits(batch.audio, batch.samples, augmentation):
+            assert logits.shape[:2] == (2, model.network.frames(torch.tensor(grid_length(30_000))))
+    assert copies.count == 0

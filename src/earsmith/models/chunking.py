@@ -1,4 +1,4 @@
-"""Attention in chunks (Zhang et al. 2020): a frame sees its own chunk, and a little before it.
+"""Dynamic chunk training: a frame sees its own chunk, and a little of what came before it.
 
 Each training step draws a chunk length, or none, so one model serves any latency and whole clips.
 """

@@ -79,7 +79,7 @@ class Service:
         # Each request and each stream can have a thread, so none waits for a slow one to decode.
         self._threads = ThreadPoolExecutor(limits.max_queue + limits.max_streams, "request")
         # Long recordings take turns, beside the batches of short ones.
-        self._long_turn = threading.Lock()
+        self._long_turn = asyncio.Lock()
         self._decoder_for = lru_cache(KEPT_DECODERS)(self._build_decoder)
         self._building = threading.Lock()
 
@@ -128,7 +128,8 @@ class Service:
                 recogniser = await self.decoder(wishes)
                 clip, samples = await self.in_thread(self._read, blocks, recogniser.whole_samples)
                 if clip is None:
-                    found = await self.in_thread(self._recognise_long, recogniser, blocks)
+                    async with self._long_turn:
+                        found = await self.in_thread(recogniser.recognise_blocks, blocks())
                 else:
                     job = self._batcher.submit(recogniser, clip, needs_times)
                     found = await asyncio.wrap_future(job)
@@ -221,7 +222,3 @@ class Service:
             self.check_length(samples := samples + len(block))
             kept += [block] if samples <= most_samples else []
         return np.concatenate(kept) if samples <= most_samples else None, samples
-
-    def _recognise_long(self, recogniser: Recogniser, blocks: OpenBlocks) -> Hypothesis:
-        with self._long_turn:
-            return recogniser.recognise_blocks(blocks())

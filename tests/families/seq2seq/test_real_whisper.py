@@ -114,3 +114,12 @@ def test_a_tuned_model_works_in_the_stock_runtimes(stock, english, tmp_path):
     exported = json.loads(done.stdout)
     assert wer(ours["text"], exported["text"]) < 0.1
     assert exported["words"][-1]["end"] == pytest.approx(ours["words"][-1]["end"], abs=0.2)
+
+
+def test_hot_words_and_a_prompt_steer_the_spelling(stock, english):
+    model, clip = earsmith.load(TINY, language="en"), english[0][3]
+    assert "seemed" in model.transcribe(clip)["text"]
+    for steered in (model.favouring(["seamed"]), model.prompted("Fourth row, seamed. " * 99)):
+        words = [word["word"].strip(".,").lower() for word in steered.transcribe(clip)["words"]]
+        assert "seamed" in words and words[-1] == "together"
+    assert 50 < len(model.usable_terms(["seamed"] * 500)) < 108

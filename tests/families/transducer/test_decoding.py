@@ -65,6 +65,28 @@ def test_a_word_lasts_for_its_durations_and_is_as_sure_as_its_weakest_token():
     assert result["confidence"] == 0.65
 
 
+def test_a_hot_word_wins_close_calls_among_tokens_and_never_replaces_a_blank():
+    tokens = Vocabulary(BYTE_PAIRS, ("", " Z", " T", "oe", "o", "e", "Z", "y"))
+
+    class Doubtful(Scripted):
+        """Its frames are their scores."""
+
+        gives_scores = True
+
+        def encode(self, clips):
+            rows = [{2: 0, 1: -1}, {0: 0, 3: -1}, {7: 0, 3: -5}, {7: 0, 3: -1}, {2: 0, 1: -3}]
+            return [np.array([[row.get(at, -20) for at in range(8)] for row in rows], "f4")]
+
+        def step(self, frames, tokens, state):
+            return Step(frames.argmax(1), np.ones(1), np.ones(1, int), state, frames)
+
+    info = ModelInfo(family_named("transducer"), tokens, Normaliser(), FRAME, 15.0)
+    plain, audio = TransducerRecogniser(info, Doubtful()), scripted(5, {})
+    assert plain.transcribe(audio)["text"] == "Tyy T"
+    assert plain.favouring(["Zoe"]).transcribe(audio)["text"] == "Zoey T"
+    assert plain.usable_terms(["Zoe", "Zoë", " "]) == ["Zoe"]
+
+
 def test_digits_are_scored_as_the_words_of_the_corpus_language(store):
     clips, digits = Store(store).split("dev"), Vocabulary(BYTE_PAIRS, ("", "2"))
     info = ModelInfo(family_named("transducer"), digits, Normaliser(), FRAME, 15.0)

@@ -1,6 +1,6 @@
 """Favouring names and terms in a greedy search: a token that continues one gets a bonus.
 
-As in Andrusenko et al. 2025, the bonus only chooses among tokens, and never replaces a blank.
+The bonus only chooses among tokens, and never replaces a blank.
 """
 
 import unicodedata

@@ -1,0 +1,90 @@
+"""A streaming model beside the offline default, each trained for the same time.
+
+python benchmarks/streaming.py ../shared/data/an4 [--budget 10m] [--seed 0] [--keep FOLDER]
+
+The streaming model is also given the test clips as one stream, with pauses of faint noise between
+them, and its streamed scores are compared with those of one masked pass.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from harness import EARSMITH, WORK, hardware, measure
+
+import earsmith
+from earsmith.models.chunking import Chunking
+from earsmith.scoring.rates import count_errors
+from earsmith.store.reader import Store
+
+LATENCY, OTHER_LATENCIES = 0.64, (0.16, 0.32, 1.28)
+PAUSE_SECONDS, NOISE_LEVEL = (1, 4), 1e-3
+
+
+def largest_gap(model, clips, chance):
+    """Between the streamed and the masked log-probabilities, over clips that are cut at random."""
+    network, gaps = model.backend.network, []
+    for clip in clips:
+        stream = model.at_latency(LATENCY).backend.open()
+        cuts = np.sort(chance.integers(0, len(clip), chance.integers(0, 100)))
+        chunks = [scores for piece in np.split(clip, cuts) for scores in stream.push(piece)]
+        streamed = np.concatenate([*chunks, *stream.push(clip[:0], is_last=True)])
+        chunking = Chunking.of(LATENCY, network.frame_samples)
+        masked = network(torch.from_numpy(clip)[None], torch.tensor([len(clip)]), None, chunking)
+        gaps.append(np.abs(streamed - masked[0].log_softmax(1).numpy()).max())
+    return max(gaps)
+
+
+def one_stream(model, clips, chance):
+    stream = model.stream(latency=LATENCY)
+    for clip in clips:
+        stream.push(chance.normal(0, NOISE_LEVEL, int(16_000 * chance.uniform(*PAUSE_SECONDS))))
+        stream.push(clip)
+    return stream.finish()
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("corpus")
+    parser.add_argument("--budget", default="10m")
+    parser.add_argument("--seed", default="0")
+    parser.add_argument("--keep", help="A folder for the runs, in which finished ones are reused.")
+    given = parser.parse_args()
+    WORK.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        store, offline, live = (
+            Path(given.keep or scratch, n) for n in ("store", "offline", "live")
+        )
+        measure([*EARSMITH, "prepare", given.corpus, "-o", store])
+        for run, flags in ((live, ["--set=model.streaming=true"]), (offline, [])):
+            length = "--budget", given.budget, "--seed", given.seed
+            measure([*EARSMITH, "train", store, "-o", run, *length, *flags])
+        rows = {
+            "offline default": earsmith.evaluate(offline),
+            "whole clips": earsmith.evaluate(live),
+        }
+        for latency in sorted([LATENCY, *OTHER_LATENCIES], reverse=True):
+            rows[f"latency {latency:g} s"] = earsmith.evaluate(live, latency=latency)
+        errors = {name: (one["word_errors"], one["words"]) for name, one in rows.items()}
+        test, model, chance = (
+            Store(store).split("test"),
+            earsmith.load(live),
+            np.random.default_rng(0),
+        )
+        clips = list(map(test.audio, range(len(test))))
+        result = one_stream(model, clips, chance)
+        counts = count_errors(" ".join(test.column("text").to_pylist()), result["text"])
+        errors[f"one stream of {result['seconds']:.0f} s"] = counts.word_errors, counts.words
+        gap = largest_gap(model, [*clips, np.concatenate(clips[:20])], chance)
+    print("| | test WER | errors | times the offline default's |\n| --- | ---: | ---: | ---: |")
+    for name, (wrong, words) in errors.items():
+        ratio = wrong / errors["offline default"][0]
+        print(f"| {name} | {wrong / words:.1%} | {wrong} of {words} | {ratio:.2f} |")
+    print(f"\nStreamed and masked log-probabilities differ by at most {gap:.1g}.")
+    print(f"Hardware: {hardware()}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -15,7 +15,8 @@ import torch
 from harness import EARSMITH, WORK, hardware, measure
 
 import earsmith
-from earsmith.models.chunking import Chunking
+from earsmith.families.logits.steps import chunk_of
+from earsmith.models.masked_pass import masked_pass
 from earsmith.scoring.rates import count_errors
 from earsmith.store.reader import Store
 
@@ -31,9 +32,9 @@ def largest_gap(model, clips, chance):
         cuts = np.sort(chance.integers(0, len(clip), chance.integers(0, 100)))
         chunks = [scores for piece in np.split(clip, cuts) for scores in stream.push(piece)]
         streamed = np.concatenate([*chunks, *stream.push(clip[:0], is_last=True)])
-        chunking = Chunking.of(LATENCY, network.frame_samples)
-        masked = network(torch.from_numpy(clip)[None], torch.tensor([len(clip)]), None, chunking)
-        gaps.append(np.abs(streamed - masked[0].log_softmax(1).numpy()).max())
+        chunk = chunk_of(LATENCY, network.frame_samples)
+        masked = masked_pass(network, torch.from_numpy(clip), *chunk)
+        gaps.append(np.abs(streamed - masked.numpy()).max())
     return max(gaps)
 
 

@@ -20,9 +20,10 @@ from earsmith.audio.live import LiveAudio, PcmDecoder
 from earsmith.audio.probe import voice_like
 from earsmith.families.hypothesis import Hypothesis
 from earsmith.families.logits.model import TorchBackend
-from earsmith.families.logits.steps import ScoreStream
+from earsmith.families.logits.steps import ScoreStream, chunk_of
 from earsmith.families.utterance_stream import UtteranceStream
-from earsmith.models.chunking import Chunking
+from earsmith.models.chunking import Chunking, left_frames
+from earsmith.models.masked_pass import masked_pass
 from earsmith.store.reader import Store
 from earsmith.text.vocabulary import Vocabulary
 
@@ -71,18 +72,23 @@ def test_streamed_scores_are_those_of_one_masked_pass_however_the_audio_is_cut(o
         stream = ScoreStream(step, network.frame_samples, latency)
         chunks = [one for piece in pieces_of(audio, seed) for one in stream.push(piece)]
         streamed = np.concatenate([*chunks, *stream.push(audio[:0], is_last=True)])
-        given = torch.from_numpy(np.pad(audio, (0, 1)))[None], torch.tensor([len(audio)]), None
-        with torch.no_grad():
-            masked = network(*given, Chunking.of(latency, network.frame_samples)).log_softmax(2)
-            whole = network(*given).log_softmax(2)
-        np.testing.assert_allclose(streamed, masked[0], atol=1e-4)
-    assert (whole - masked).abs().max() > 0.01
+        clip, chunk = torch.from_numpy(audio), chunk_of(latency, network.frame_samples)
+        np.testing.assert_allclose(
+            streamed, masked := masked_pass(network, clip, *chunk), atol=1e-4
+        )
+
+    # Without looking ahead, that pass is the one that training makes.
+    chunking = Chunking(7, left_frames(network.frame_samples))
+    (top,) = network._encode(clip[None], torch.tensor([len(clip)]), None, [2], chunking)
+    trained = network.head(network.norm(top[0])).log_softmax(1)
+    torch.testing.assert_close(trained, masked_pass(network, clip, 7, 0), atol=1e-4, rtol=0)
+    assert (trained - masked).abs().max() > 0.01
 
 
 def test_steps_draw_chunks_of_many_lengths_and_sometimes_none():
     drawn = [Chunking.drawn(seed, 640) for seed in range(0, 10**9, 10**6)]
     assert 0.1 < drawn.count(None) / len(drawn) < 0.5
-    assert {one.frames for one in drawn if one} >= set(range(4, 33))
+    assert {one.frames for one in drawn if one} >= set(range(8, 33))
 
 
 @settings(max_examples=30)

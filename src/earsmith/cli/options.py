@@ -75,7 +75,7 @@ Hotwords = Annotated[
 HotwordBonus = Annotated[float | None, Option(metavar="N", help="Default: 8. Not for Whisper.")]
 Latency = Annotated[
     float | None,
-    Option(metavar="SECONDS", help="A streaming model writes this often. Default: 0.64."),
+    Option(metavar="SECONDS", help="The longest that a streaming model waits. Default: 0.64."),
 ]
 BeamWidth = Annotated[
     int | None, Option(metavar="N", help="Default: 32 with --lm or --hotword, and else 1.")

@@ -48,7 +48,7 @@ def transcribe(
     date is not transcribed again: its result has `skipped`, and `words` only from JSON.
 
     With `stream`, one recording or pipe is transcribed as its audio comes, and `on_event` is given
-    each partial result and utterance. A streaming model writes after each `latency` seconds.
+    each partial result and utterance. A streaming model waits at most `latency` seconds.
     """
     if not stream and (latency is not None or on_event):
         raise UserError("--latency and on_event are for a stream. Add --stream, or leave them out.")

@@ -148,8 +148,8 @@ class Recogniser(ABC):
     def stream(self, *, latency: float | None = None, pause: float = PAUSE_SECONDS) -> Stream:
         """Begin to transcribe live audio. Give it to the result's `push`, and then call `finish`.
 
-        A model that was trained with `model.streaming=true` writes after each `latency` seconds of
-        audio, by default 0.64. A longer one makes fewer errors. Any other model writes each
+        A model that was trained with `model.streaming=true` decodes each sound within `latency`
+        seconds, by default 0.64. A longer one makes fewer errors. Any other model writes each
         utterance once it has ended, which it does after `pause` seconds without speech.
         """
         check_timing(latency, pause)

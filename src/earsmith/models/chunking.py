@@ -26,16 +26,16 @@ class Chunking(NamedTuple):
     """How many frames before its chunk a frame sees."""
 
     @classmethod
-    def of(cls, seconds: float, frame_samples: int) -> "Chunking":
-        per_second = SAMPLE_RATE / frame_samples
-        return cls(max(round(seconds * per_second), 1), round(LEFT_SECONDS * per_second))
-
-    @classmethod
     def drawn(cls, step_seed: int, frame_samples: int) -> "Chunking | None":
         """None for a step in which attention sees whole clips."""
         whole, length = uniform(step_seed, _KEYS).tolist()
         seconds = SHORTEST_SECONDS * (LONGEST_SECONDS / SHORTEST_SECONDS) ** length
-        return None if whole < WHOLE_SHARE else cls.of(seconds, frame_samples)
+        frames = round(seconds * SAMPLE_RATE / frame_samples)
+        return None if whole < WHOLE_SHARE else cls(frames, left_frames(frame_samples))
+
+
+def left_frames(frame_samples: int) -> int:
+    return round(LEFT_SECONDS * SAMPLE_RATE / frame_samples)
 
 
 def visible_frames(valid: Tensor, chunking: Chunking | None) -> Tensor:

@@ -127,14 +127,8 @@ class Conformer(Network):
     def frames(self, samples: Tensor) -> Tensor:
         return (self.features.frames(samples) - 1) // self.options.stride + 1
 
-    def forward(
-        self,
-        audio: Tensor,
-        samples: Tensor,
-        augmentation: Augmentation | None,
-        chunking: Chunking | None = None,
-    ) -> Tensor:
-        (top,) = self._encode(audio, samples, augmentation, [self.options.layers], chunking)
+    def forward(self, audio: Tensor, samples: Tensor, augmentation: Augmentation | None) -> Tensor:
+        (top,) = self._encode(audio, samples, augmentation, [self.options.layers])
         logits: Tensor = self.head(self.norm(top))
         return logits
 
@@ -302,6 +296,7 @@ class _Block(nn.Module):
         if self.attention and self.attention_norm:
             x = x + self.dropout(self.attention(self.attention_norm(x), visible, angles))
         depthwise, *rest = self.convolution
+        assert isinstance(depthwise, DepthwiseConv)
         y = self.gate(x) * valid[..., None]
         y = depthwise.in_chunks(y, chunk_frames) if chunk_frames else depthwise(y)
         for module in rest:

@@ -119,7 +119,8 @@ def test_a_tuned_model_works_in_the_stock_runtimes(stock, english, tmp_path):
 def test_hot_words_and_a_prompt_steer_the_spelling(stock, english):
     model, clip = earsmith.load(TINY, language="en"), english[0][3]
     assert "seemed" in model.transcribe(clip)["text"]
-    for steered in (model.favouring(["seamed"]), model.prompted("Fourth row, seamed. " * 99)):
+    prompt = " ".join(map(str, range(300))) + ". The second row is seamed, and so is the fourth."
+    for steered in (model.favouring(["seamed"]), model.prompted(prompt)):
         words = [word["word"].strip(".,").lower() for word in steered.transcribe(clip)["words"]]
         assert "seamed" in words and words[-1] == "together"
     assert 50 < len(model.usable_terms(["seamed"] * 500)) < 108

@@ -36,9 +36,12 @@ class TorchStep:
         self.margin_samples, self.state_shapes = module.margin_samples, module.state_shapes
         self._module, self._device = module, next(module.parameters()).device
 
-    def run(self, audio: Audio, bounds: NDArray[np.int64], state: State) -> tuple[Scores, State]:
+    def run(
+        self, audio: Audio, bounds: NDArray[np.int64], advance: int, state: State
+    ) -> tuple[Scores, State]:
         inputs = (
-            torch.from_numpy(one).to(self._device) for one in (audio, bounds, *state.values())
+            torch.from_numpy(one).to(self._device)
+            for one in (audio, bounds, np.array(advance), *state.values())
         )
         with torch.inference_mode():
             scores, *after = (one.cpu().numpy() for one in self._module(*inputs))

@@ -46,12 +46,13 @@ class OnnxStep:
         # A chunk is too little work to share out. Several streams use several cores.
         self._session = open_session(path, threads=1)
         self.margin_samples = int(self._session.get_modelmeta().custom_metadata_map[MARGIN_KEY])
-        self.state_shapes = {one.name: one.shape for one in self._session.get_inputs()[2:]}
+        self.state_shapes = {one.name: one.shape for one in self._session.get_inputs()[3:]}
 
     def run(
-        self, audio: NDArray[np.float32], bounds: NDArray[np.int64], state: State
+        self, audio: NDArray[np.float32], bounds: NDArray[np.int64], advance: int, state: State
     ) -> tuple[NDArray[np.float32], State]:
-        scores, *after = self._session.run(None, {"audio": audio, "bounds": bounds, **state})
+        given = {"audio": audio, "bounds": bounds, "advance": np.array(advance), **state}
+        scores, *after = self._session.run(None, given)
         return scores, dict(zip(state, after, strict=True))
 
 

@@ -2,8 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,12 @@ from earsmith.audio.decode import SAMPLE_RATE
 from earsmith.console import note
 from earsmith.errors import UserError
 from earsmith.families.logits.int8 import PROTOBUF_BYTES, quantise_products
-from earsmith.families.logits.model import TorchBackend, TorchStep
+from earsmith.families.logits.model import TorchBackend
 from earsmith.families.logits.onnx_backend import MARGIN_KEY, OnnxBackend, OnnxStep
 from earsmith.families.logits.parity import check_parity
-from earsmith.families.logits.steps import ChunkedBackend, Step
+from earsmith.families.logits.recogniser import Scores
+from earsmith.families.logits.steps import ChunkedBackend, chunk_of
+from earsmith.families.recogniser import Audio
 from earsmith.features.masks import valid_mask
 from earsmith.models.network import Network
 from earsmith.models.pretrained.linear import Pointwise
@@ -48,16 +51,28 @@ class _Exported(nn.Module):
         return found.log_softmax(2) if self._gives_logits else found, network.frames(samples)
 
 
+@dataclass(frozen=True)
+class _MaskedBackend:
+    step: Any
+    chunk: tuple[int, int]
+
+    def scores(self, clips: Sequence[Audio]) -> list[Scores]:
+        return [
+            self.step.masked_pass(torch.from_numpy(clip), *self.chunk).numpy() for clip in clips
+        ]
+
+
 def write_onnx(network: Network, folder: Path) -> float:
     """Returns the largest difference in a probability between the graph and the network."""
     write_network_graph(network, folder)
     differences = [check_parity(TorchBackend(network), OnnxBackend(folder).run_padded)]
     if module := network.stream_step():
         _write_step_graph(module, network.frame_samples, folder / STREAM_GRAPH)
-        steps: tuple[Step, Step] = TorchStep(module), OnnxStep(folder / STREAM_GRAPH)
+        step = OnnxStep(folder / STREAM_GRAPH)
         for latency in CHECKED_LATENCIES:
-            own, exported = (ChunkedBackend(one, network.frame_samples, latency) for one in steps)
-            differences.append(check_parity(own, exported.scores))
+            masked = _MaskedBackend(module, chunk_of(latency, network.frame_samples))
+            exported = ChunkedBackend(step, network.frame_samples, latency)
+            differences.append(check_parity(masked, exported.scores))
     return max(differences)
 
 
@@ -66,9 +81,14 @@ def _write_step_graph(module: Any, frame_samples: int, path: Path) -> None:
     audio = torch.zeros(5 * frame_samples + 2 * module.margin_samples)
     program = trace_graph(
         module,
-        {"audio": audio, "bounds": torch.tensor([0, len(audio)]), **state},
+        {
+            "audio": audio,
+            "bounds": torch.tensor([0, len(audio)]),
+            "advance": torch.tensor(3),
+            **state,
+        },
         ["scores", *(f"next_{name}" for name in state)],
-        ({0: torch.export.Dim.DYNAMIC}, *[None] * (1 + len(state))),
+        ({0: torch.export.Dim.DYNAMIC}, *[None] * (2 + len(state))),
     )
     program.model.metadata_props[MARGIN_KEY] = str(module.margin_samples)
     program.save(path, external_data=False)

@@ -12,6 +12,9 @@ from earsmith.audio.chunks import is_silent
 from earsmith.audio.live import Audio
 from earsmith.families.logits.recogniser import Scores
 
+# This share of the latency is spent on looking ahead.
+AHEAD_SHARE = 0.4
+
 State = Mapping[str, NDArray[np.float32]]
 
 
@@ -25,7 +28,7 @@ class Step(Protocol):
     def state_shapes(self) -> Mapping[str, Sequence[int]]: ...
 
     def run(
-        self, audio: Audio, bounds: NDArray[np.int64], state: State
+        self, audio: Audio, bounds: NDArray[np.int64], advance: int, state: State
     ) -> tuple[Scores, State]: ...
 
 
@@ -35,12 +38,18 @@ class SteppingBackend(Protocol):
         """None if this model does not stream."""
 
 
+def chunk_of(latency: float, frame_samples: int) -> tuple[int, int]:
+    """A chunk's own frames, and those that it looks ahead. Together they last `latency`."""
+    frames = max(round(latency * SAMPLE_RATE / frame_samples), 1)
+    return frames - (ahead := int(frames * AHEAD_SHARE)), ahead
+
+
 class ScoreStream:
     """The chunks lie at fixed places, so the scores do not depend on how the audio arrives."""
 
     def __init__(self, step: Step, frame_samples: int, latency: float) -> None:
         self._step, self._frame_samples = step, frame_samples
-        self._chunk_frames = max(round(latency * SAMPLE_RATE / frame_samples), 1)
+        self._own_frames, self._ahead_frames = chunk_of(latency, frame_samples)
         self._state: State = {k: np.zeros(v, np.float32) for k, v in step.state_shapes.items()}
         # It begins a margin before the next chunk.
         self._buffer: Audio = np.zeros(step.margin_samples, np.float32)
@@ -53,15 +62,17 @@ class ScoreStream:
         margin, hop = self._step.margin_samples, self._frame_samples
         self._samples += len(audio)
         parts = [self._buffer, audio, np.zeros((hop + margin) * is_last, np.float32)]
-        buffer, end_frame = np.concatenate(parts), self._samples // hop + 1
-        while frames := min(self._chunk_frames, end_frame - self._frames if is_last else 1 << 62):
-            if len(window := buffer[: frames * hop + 2 * margin]) < frames * hop + 2 * margin:
-                break
+        buffer, frames = np.concatenate(parts), self._own_frames + self._ahead_frames
+        while (whole := (len(buffer) - 2 * margin) // hop) >= (1 if is_last else frames):
+            window, own = (
+                buffer[: min(whole, frames) * hop + 2 * margin],
+                min(whole, self._own_frames),
+            )
             bounds = np.array([0, self._samples]) - (self._frames * hop - margin)
-            scores, self._state = self._step.run(window, bounds, self._state)
-            self.silent_frames = self.silent_frames + frames if is_silent(window) else 0
-            buffer, self._frames = buffer[frames * hop :], self._frames + frames
-            yield scores
+            scores, self._state = self._step.run(window, bounds, own, self._state)
+            self.silent_frames = self.silent_frames + own if is_silent(window) else 0
+            buffer, self._frames = buffer[own * hop :], self._frames + own
+            yield scores[:own]
         self._buffer = buffer.copy()
 
 

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import signal
@@ -88,7 +89,7 @@ def test_streamed_scores_are_those_of_one_masked_pass_however_the_audio_is_cut(o
 def test_steps_draw_chunks_of_many_lengths_and_sometimes_none():
     drawn = [Chunking.drawn(seed, 640) for seed in range(0, 10**9, 10**6)]
     assert 0.1 < drawn.count(None) / len(drawn) < 0.5
-    assert {one.frames for one in drawn if one} >= set(range(8, 33))
+    assert {one.frames for one in drawn if one} >= set(range(4, 33))
 
 
 @settings(max_examples=30)
@@ -233,15 +234,31 @@ def test_a_pipe_is_transcribed_while_it_is_open(streaming, spoken, kind):
         process.stdin.flush()
         events = map(json.loads, process.stdout)
         utterance = next(event for event in events if event["type"] == "utterance")
-        if kind == "raw":
+        if kind in ("raw", "wav"):
             process.send_signal(signal.SIGINT)
         else:
             process.stdin.close()
         *_, done = events
-        assert (b"no header" in process.stderr.read()) == (kind == "raw")
+        notes = process.stderr.read()
+        assert (b"no header" in notes) == (kind == "raw") and b"Traceback" not in notes
     assert process.returncode == 0
     assert done["type"] == "done" and done["text"].startswith(utterance["text"])
     assert utterance["end"] == pytest.approx(len(spoken[0]) / RATE, abs=1)
+
+
+def test_an_interrupt_within_a_chunk_ends_a_pipe_after_it(streaming, spoken):
+    data, model = pcm(np.concatenate(spoken)).tobytes(), earsmith.load(streaming)
+    pipe, interrupts = io.BytesIO(data), [signal.SIGINT]
+
+    def interrupt_once(event):
+        while interrupts:
+            signal.raise_signal(interrupts.pop())
+
+    (result,) = earsmith.transcribe(streaming, pipe, stream=True, on_event=interrupt_once)
+    assert pipe.tell() < len(data)
+    assert result["text"] == results_of(model.stream(), [data[: pipe.tell()]])[-1]["text"]
+    with pytest.raises(earsmith.UserError, match="before any audio"):
+        earsmith.transcribe(streaming, io.BytesIO(), stream=True)
 
 
 def test_a_streamed_file_can_become_subtitles(streaming, spoken, tmp_path):

@@ -99,6 +99,7 @@ def test_a_model_that_cannot_stream_gives_utterances_on_the_websocket(strict, tr
         ([{"channels": 0}], "0 channel"),
         ([{"latency": 640}], "Give seconds"),
         ([{"hotwords": ["привет"]}], "cannot be spelt"),
+        ([wav(np.zeros(9))], "This is a file"),
         ([b"\0\0", {"type": "start"}], "finish"),
     ],
 )
@@ -169,7 +170,7 @@ def test_sigterm_finishes_what_has_begun_and_takes_nothing_new(streaming, spoken
         socket.create_connection(wyoming_address(server)),
     ):
         live.send(clip.tobytes())
-        partial = json.loads(live.recv())["text"]
+        live.recv()
         (*begun, stop), file = command(spoken[0]), assistant.makefile("rwb")
         for event in begun:
             write_event(event.event(), file)
@@ -179,6 +180,8 @@ def test_sigterm_finishes_what_has_begun_and_takes_nothing_new(streaming, spoken
         def body():
             yield form.read()[:100]
             assert server.http.get("/health").status_code == 200
+            for _ in range(100):
+                live.send(clip[:8_000].tobytes())
             server.process.send_signal(signal.SIGTERM)
             wait_until(lambda: server.http.get("/health").status_code == 503)
             assert server.http.post("/v1/audio/transcriptions").status_code == 503
@@ -191,5 +194,5 @@ def test_sigterm_finishes_what_has_begun_and_takes_nothing_new(streaming, spoken
         expected = model.transcribe(clip)["text"]
         assert response.json()["text"] == Transcript.from_event(read_event(file)).text == expected
         *_, done = events_until_closed(live)
-        assert (done["type"], live.close_code) == ("done", 1001) and done["text"][0] == partial[0]
+        assert (done["seconds"], live.close_code) == (pytest.approx(50 + len(clip) / 16_000), 1001)
         assert server.process.wait(20) == 0

@@ -132,7 +132,8 @@ def test_an_upload_cannot_make_the_decoder_open_a_file_or_a_url(server, spoken, 
 
 
 def test_a_page_of_another_site_is_refused_where_there_is_no_key(server, spoken):
-    files = {"file": wav(spoken[0])}
+    files, rebound = {"file": wav(spoken[0])}, {"Host": "a.example", "Origin": "http://a.example"}
+    assert server.http.post(ROUTE, files=files, headers=rebound).status_code == 403
     for origin, status in (("https://example.org", 403), (server.url, 200)):
         assert (
             server.http.post(ROUTE, files=files, headers={"Origin": origin}).status_code == status

@@ -42,7 +42,7 @@ class LiveAudio:
             piece = self._pcm.decode(bytes(piece))
         samples = float_samples(np.asarray(piece))
         if not np.abs(samples).max(initial=0) <= _LARGEST_FLOAT:
-            raise AudioError("it holds floats that are not between -1 and 1")
+            raise AudioError("it holds floats that are not finite, or not between -1 and 1")
         mono, held = self._mono(samples), np.zeros(0, np.float32)
         if rate != self._rate:
             held, self._rate = self.flush(), rate

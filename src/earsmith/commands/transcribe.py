@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from earsmith.audio.arrays import RATES
 from earsmith.audio.inputs import Source, is_collection
 from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions
@@ -52,6 +53,8 @@ def transcribe(
     """
     if not stream and (latency is not None or on_event):
         raise UserError("--latency and on_event are for a stream. Add --stream, or leave them out.")
+    if stream and sample_rate is not None and sample_rate not in RATES:
+        raise UserError(f"--sample-rate is {sample_rate}. Give it in hertz, such as 16000.")
     options = DecodingOptions(
         lm, lm_weight, word_bonus, hotwords, hotword_bonus, beam_width, language, latency
     )

@@ -1,7 +1,7 @@
 """`transcribe --stream`: one recording, whose words are told as its audio comes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ OnEvent = Callable[[dict[str, Any]], None]
 def transcribe_live(
     recogniser: Recogniser, recording: Recording, sample_rate: int | None, on_event: OnEvent
 ) -> FileTranscript:
-    """Ctrl-C ends the audio, which is how a microphone is stopped."""
+    """Ctrl-C ends a pipe's audio, which is how a microphone is stopped."""
     name = "Standard input" if recording.path == STANDARD_INPUT else recording.path
     stream, events, words = recogniser.stream(), StreamEvents(), list[Word]()
 
@@ -39,8 +39,8 @@ def transcribe_live(
             on_event(event)
 
     try:
-        with suppress(KeyboardInterrupt):
-            for audio, rate in _pieces(recording.source, sample_rate, name):
+        with closing(_pieces(recording.source, sample_rate, name)) as pieces:
+            for audio, rate in pieces:
                 tell(stream.push(audio, rate))
     except AudioError as error:
         raise UserError(f"{name} cannot be transcribed: {error}. Check it.") from error
@@ -54,7 +54,9 @@ def transcribe_live(
     )
 
 
-def _pieces(source: Any, sample_rate: int | None, name: str) -> Iterator[tuple[Audio, int]]:
+def _pieces(
+    source: Any, sample_rate: int | None, name: str
+) -> Generator[tuple[Audio, int], None, None]:
     if isinstance(source, Path) and source.is_fifo():
         with source.open("rb") as pipe:
             yield from _pieces(pipe, sample_rate, name)

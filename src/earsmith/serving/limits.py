@@ -44,3 +44,7 @@ def invalid(parameter: str | None, cause: str | UserError) -> Refusal:
 
 def idle() -> Refusal:
     return Refusal(408, "timeout", f"Nothing arrived for {IDLE_SECONDS:g} s. Send it again.")
+
+
+def shutting_down() -> Refusal:
+    return Refusal(503, "shutting_down", "The server is shutting down. Try again later.")

@@ -5,6 +5,7 @@ import ipaddress
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypedDict
@@ -73,7 +74,6 @@ class Server(uvicorn.Server):
             ws_ping_timeout=None,
             # Clients keep a connection for some seconds, and one that is closed under them fails.
             timeout_keep_alive=int(2 * IDLE_SECONDS),
-            timeout_graceful_shutdown=MOST_DRAIN_SECONDS,
         )
         super().__init__(config)
         self._service, self._http, self._wyoming, self._on_ready = service, http, wyoming, on_ready
@@ -93,12 +93,12 @@ class Server(uvicorn.Server):
         """uvicorn would close each WebSocket at once, so the streams are ended first."""
         note("Finishing the open requests. Ctrl-C stops at once.")
         self._service.stopping.set()
+        deadline = time.monotonic() + MOST_DRAIN_SECONDS
         if self._wyoming_server:
             self._wyoming_server.close()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(MOST_DRAIN_SECONDS):
-                while self._service.open_streams and not self.force_exit:
-                    await asyncio.sleep(0.05)
+        while self._service.open_streams and not self.force_exit and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        self.config.timeout_graceful_shutdown = max(round(deadline - time.monotonic()), 1)
         await super().shutdown(sockets)
 
     @contextmanager

@@ -31,6 +31,7 @@ from earsmith.serving.limits import (
     Limits,
     Refusal,
     invalid,
+    shutting_down,
 )
 from earsmith.serving.metrics import Metrics
 from earsmith.text.languages import UNKNOWN, language_code
@@ -68,10 +69,11 @@ class Service:
         limits: Limits,
         api_key: str | None,
         latency: float | None,
+        is_local: bool,
     ) -> None:
-        """`latency` is that of a stream which asks for none."""
+        """`latency` is that of a stream which asks for none. `is_local` means on loopback."""
         self.recogniser, self.name, self.limits = recogniser, name, limits
-        self.metrics, self.stopping = Metrics(), asyncio.Event()
+        self.metrics, self.stopping, self.is_local = Metrics(), asyncio.Event(), is_local
         self._api_key, self._latency, self._queued, self._streams = api_key, latency, 0, 0
         self.metrics.queued.set_function(lambda: self._queued)
         self.metrics.streams.set_function(lambda: self._streams)
@@ -99,7 +101,7 @@ class Service:
 
     def check_running(self) -> None:
         if self.stopping.is_set():
-            raise Refusal(503, "shutting_down", "The server is shutting down. Try again later.")
+            raise shutting_down()
 
     def check_queue(self) -> None:
         if self._queued >= self.limits.max_queue:

@@ -56,6 +56,7 @@ def serve_model(
             limits=limits,
             api_key=api_key and api_key.strip(),
             latency=latency,
+            is_local=is_loopback(http),
         )
         with closing(service):
             Server(service, http, wyoming, on_ready).run_until_stopped()

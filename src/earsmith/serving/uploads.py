@@ -1,6 +1,7 @@
 """POST /v1/audio/transcriptions: receiving a form within the limits, and answering it."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Awaitable, Iterator
 from typing import BinaryIO
@@ -30,6 +31,9 @@ from earsmith.serving.service import Service, Wishes
 _FORM_BYTES = 1 << 16
 _CLIENT_LEFT = 499  # As nginx logs it.
 
+# The client is told what is wrong with its form. The server's log need not be.
+logging.getLogger("python_multipart").addHandler(logging.NullHandler())
+
 
 class Uploads:
     def __init__(self, service: Service) -> None:
@@ -41,6 +45,8 @@ class Uploads:
             response = await self._receive_and_answer(request)
         except ClientDisconnect:
             response = Response(status_code=_CLIENT_LEFT)
+        except asyncio.CancelledError:  # The server was told to stop at once.
+            response = refusal_response(limits.shutting_down())
         except Exception as error:
             response = refusal_response(self._service.refusal_for(error))
         self._service.metrics.requests.labels("http", response.status_code).inc()

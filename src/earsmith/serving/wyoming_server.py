@@ -4,6 +4,8 @@ The client has found the command's end already, so any model hears it whole.
 """
 
 import asyncio
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, cast
@@ -16,15 +18,17 @@ from wyoming.event import Event, Eventable, async_read_event, async_write_event
 from wyoming.info import AsrModel, AsrProgram, Attribution, Describe, Info
 from wyoming.ping import Ping, Pong
 
-from earsmith.audio.live import LiveAudio, PcmDecoder
+from earsmith.audio.blocks import SAMPLE_RATE, Block, checked_rate
+from earsmith.audio.decode import resampled
+from earsmith.audio.live import PcmDecoder
 from earsmith.families.recogniser import Audio
 from earsmith.serving import limits
 from earsmith.serving.limits import Refusal, invalid
 from earsmith.serving.service import Service, Wishes
 from earsmith.text.languages import UNKNOWN
 
-# A command is held in memory.
-MOST_SECONDS = 300
+# A command is held in memory. At a higher rate than this, it must be shorter in proportion.
+MOST_SECONDS, _MOST_RATE = 300, 48_000
 _FORMAT, _WISHES = TypeAdapter(tuple[int, int, int]), TypeAdapter(tuple[str, list[str], list[str]])
 
 
@@ -63,11 +67,9 @@ class WyomingConnection:
 
     async def _serve(self) -> None:
         wishes = Wishes()
-        while event := await self._receive():
+        while event := await self._next_event():
             if Describe.is_type(event.type):
                 await self._send(_info(self._service))
-            elif Ping.is_type(event.type):
-                await self._send(Pong(event.data.get("text")))
             elif Transcribe.is_type(event.type):
                 wishes = _wishes_of(event)
             elif any(kind.is_type(event.type) for kind in (AudioStart, AudioChunk, AudioStop)):
@@ -75,28 +77,40 @@ class WyomingConnection:
                     await self._transcribe(await self._read_command(event), wishes)
                 wishes = Wishes()
 
-    async def _read_command(self, event: Event | None) -> list[Audio]:
-        live, blocks, samples, pcm = LiveAudio(), list[Audio](), 0, PcmDecoder()
+    async def _read_command(self, event: Event | None) -> list[Block]:
+        """At their own rates, since resampling is no work for the event loop."""
+        blocks, seconds, pcm = list[Block](), 0.0, PcmDecoder()
+        deadline = time.monotonic() + MOST_SECONDS + limits.IDLE_SECONDS
         while event and not AudioStop.is_type(event.type):
             if AudioChunk.is_type(event.type):
-                rate, width, channels = _checked(
-                    _FORMAT, event, rate=None, width=None, channels=None
-                )
-                if (width, channels) != (pcm.width, pcm.channels):
-                    pcm = PcmDecoder(width, channels)
-                if len(block := live.convert(pcm.decode(event.payload or b"").mean(1), rate)):
-                    blocks.append(block)
-                self._service.check_length(samples := samples + len(block), MOST_SECONDS)
-            event = await self._receive()
+                rate, *layout = _checked(_FORMAT, event, rate=None, width=None, channels=None)
+                pcm = pcm if layout == [pcm.width, pcm.channels] else PcmDecoder(*layout)
+                if len(samples := pcm.decode(event.payload or b"").mean(1)):
+                    blocks.append(Block(samples[None], checked_rate(rate)))
+                    seconds += len(samples) / min(rate, _MOST_RATE)
+                self._service.check_length(round(seconds * SAMPLE_RATE), MOST_SECONDS)
+            if time.monotonic() > deadline:
+                message = f"The command has not ended in {MOST_SECONDS} s. Send audio-stop."
+                raise Refusal(408, "timeout", message)
+            event = await self._next_event()
         if not event:
             raise ConnectionResetError
-        return [*blocks, live.flush()]
+        return blocks
 
-    async def _transcribe(self, blocks: list[Audio], wishes: Wishes) -> None:
-        result = await self._service.transcribe(lambda: iter(blocks), wishes, needs_times=False)
+    async def _transcribe(self, blocks: list[Block], wishes: Wishes) -> None:
+        def audio() -> Iterator[Audio]:
+            return resampled(blocks) if blocks else iter(())
+
+        result = await self._service.transcribe(audio, wishes, needs_times=False)
         language = None if result.language == UNKNOWN else result.language
         await self._send(Transcript(result.hypothesis.text, language=language))
         self._service.metrics.requests.labels("wyoming", 200).inc()
+
+    async def _next_event(self) -> Event | None:
+        """A ping is answered whenever it comes."""
+        if (event := await self._receive()) and Ping.is_type(event.type):
+            await self._send(Pong(event.data.get("text")))
+        return event
 
     async def _receive(self) -> Event | None:
         """None once the client has closed the connection."""

@@ -43,7 +43,7 @@ lock:
 # What benchmarks/gpu.py needs on a GPU machine that has PyTorch and Transformers, but no network.
 KIT := benchmarks/.kit
 KIT_PYTHON ?= 3.12
-KIT_WHEELS ?= annotated-types av babel backports-zstd cffi charset-normalizer langcodes pycparser \
+KIT_WHEELS ?= annotated-types babel backports-zstd cffi charset-normalizer langcodes pycparser \
 	pydantic pydantic-core rapidfuzz soundfile soxr tomli-w typing-extensions typing-inspection \
 	unicode-rbnf xopen xxhash
 KIT_PLATFORMS ?= $(foreach glibc,2014 _2_17 _2_27 _2_28,manylinux$(glibc)_x86_64)

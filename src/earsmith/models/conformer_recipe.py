@@ -115,8 +115,11 @@ def _defaults(workload: Workload) -> Tables:
         recipe = merged(common, _published(workload, name))
     else:
         recipe = merged(common, _for_few_hours(workload, name, batch, letters))
-    is_streaming = (workload.inherited | workload.asked).get("streaming")
-    return merged(recipe, _for_streaming(recipe)) if is_streaming else recipe
+    return merged(recipe, _for_streaming(recipe)) if _streams(workload) else recipe
+
+
+def _streams(workload: Workload) -> bool:
+    return bool((workload.inherited | workload.asked).get("streaming"))
 
 
 def _for_streaming(recipe: Tables) -> Tables:
@@ -153,7 +156,9 @@ def _for_few_hours(workload: Workload, name: str, batch_seconds: float, letters:
     is_costly = not workload.gpus and np.mean(workload.samples) >= LONG_CLIP_SECONDS * SAMPLE_RATE
     keeps_level = "level_db" in workload.overrides.get("augment", {})
     layers = int(asked.get("layers", size.layers))
-    convolution_only = layers if is_costly and "heads" not in asked else 2 * layers // 3
+    # A stream has less to go on, and gains more from attention.
+    low_layers = (1 if _streams(workload) else 2) * layers // 3
+    convolution_only = layers if is_costly and "heads" not in asked else low_layers
     return {
         "model": {
             "convolution_only": convolution_only if name == "tiny" else 0,

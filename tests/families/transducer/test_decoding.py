@@ -65,7 +65,7 @@ def test_a_word_lasts_for_its_durations_and_is_as_sure_as_its_weakest_token():
     assert result["confidence"] == 0.65
 
 
-def test_a_hot_word_wins_close_calls_among_tokens_and_never_replaces_a_blank():
+def test_a_hot_word_is_taken_whole_or_not_at_all():
     tokens = Vocabulary(BYTE_PAIRS, ("", " Z", " T", "oe", "o", "e", "Z", "y"))
 
     class Doubtful(Scripted):
@@ -74,7 +74,7 @@ def test_a_hot_word_wins_close_calls_among_tokens_and_never_replaces_a_blank():
         gives_scores = True
 
         def encode(self, clips):
-            rows = [{2: 0, 1: -1}, {0: 0, 3: -1}, {7: 0, 3: -5}, {7: 0, 3: -1}, {2: 0, 1: -3}]
+            rows = [{2: 0, 1: -1}, {0: 0, 3: -1}, {7: 0, 3: -5}, {2: 0, 1: -1}, {7: 0, 3: -9}]
             return [np.array([[row.get(at, -20) for at in range(8)] for row in rows], "f4")]
 
         def step(self, frames, tokens, state):
@@ -82,8 +82,8 @@ def test_a_hot_word_wins_close_calls_among_tokens_and_never_replaces_a_blank():
 
     info = ModelInfo(family_named("transducer"), tokens, Normaliser(), FRAME, 15.0)
     plain, audio = TransducerRecogniser(info, Doubtful()), scripted(5, {})
-    assert plain.transcribe(audio)["text"] == "Tyy T"
-    assert plain.favouring(["Zoe"]).transcribe(audio)["text"] == "Zoey T"
+    assert plain.transcribe(audio)["text"] == "Ty Ty"
+    assert plain.favouring(["Zoe"]).transcribe(audio)["text"] == "Zoe Ty"
     assert plain.usable_terms(["Zoe", "Zoë", " "]) == ["Zoe"]
 
 

@@ -99,10 +99,12 @@ class TransducerRecogniser(Recogniser):
             done += own.stop or 0
 
     def _words(self, encoded: Sequence[Floats]) -> list[list[TimedWord]]:
+        if self._hotwords:
+            searched = [self._hotwords.search(self.backend, frames) for frames in encoded]
+        else:
+            searched = greedy_search(self.backend, encoded)
         found = []
-        for frames, emitted in zip(
-            encoded, greedy_search(self.backend, encoded, self._hotwords), strict=True
-        ):
+        for frames, emitted in zip(encoded, searched, strict=True):
             texts = [self.info.tokenizer.tokens[one.token] for one in emitted]
             starts = np.array([one.frame for one in emitted])
             ends = np.minimum(starts + [max(one.duration, 1) for one in emitted], len(frames))

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earsmith.families.recogniser import Audio
-from earsmith.families.transducer.hotwords import Hotwords
 from earsmith.text.vocabulary import BLANK
 
 Floats = NDArray[np.float32]
@@ -50,9 +49,7 @@ class Emission(NamedTuple):
     probability: float
 
 
-def greedy_search(
-    backend: Backend, encoded: Sequence[Floats], hotwords: Hotwords | None = None
-) -> list[list[Emission]]:
+def greedy_search(backend: Backend, encoded: Sequence[Floats]) -> list[list[Emission]]:
     """Each clip moves through its frames at its own pace, and leaves the batch at its end."""
     count, lengths = len(encoded), np.array(list(map(len, encoded)))
     frames, starts = np.concatenate(encoded), np.cumsum(lengths) - lengths
@@ -60,15 +57,9 @@ def greedy_search(
     tokens = np.full(count, BLANK, np.int64)
     state = np.zeros((count, *backend.state_shape), np.float32)
     emitted: list[list[Emission]] = [[] for _ in encoded]
-    terms_begun = [""] * count
     while len(active := np.flatnonzero(places < lengths)):
         step = backend.step(frames[starts[active] + places[active]], tokens[active], state[active])
         is_token = step.tokens != BLANK
-        for row in np.flatnonzero(is_token) if hotwords else ():
-            assert hotwords and step.scores is not None
-            clip, scores = active[row], step.scores[row]
-            token, terms_begun[clip] = hotwords.choose(terms_begun[clip], scores, step.tokens[row])
-            step.tokens[row], step.probabilities[row] = token, np.exp(scores[token])
         tokens[active[is_token]] = step.tokens[is_token]
         state[active[is_token]] = step.state[is_token]
         must_move = ~is_token | (stalled[active] + 1 >= MOST_TOKENS_PER_FRAME)

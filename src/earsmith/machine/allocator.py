@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _USUAL_MMAP_MAX = 65_536
@@ -39,5 +40,12 @@ def return_freed_memory() -> None:
         libc.malloc_trim(0)
 
 
+def trim_heaps() -> None:
+    """Give back the freed pages that glibc keeps for each thread."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+@cache
 def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

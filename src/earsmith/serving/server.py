@@ -1,6 +1,7 @@
 """Listening, and stopping without losing a request."""
 
 import asyncio
+import gc
 import ipaddress
 import signal
 import socket
@@ -14,6 +15,7 @@ import uvicorn
 
 from earsmith.console import note
 from earsmith.errors import UserError
+from earsmith.machine.allocator import trim_heaps
 from earsmith.serving.app import build_app
 from earsmith.serving.limits import IDLE_SECONDS, MESSAGE_BYTES
 from earsmith.serving.service import Service
@@ -21,6 +23,8 @@ from earsmith.serving.wyoming_server import WyomingConnection
 
 # After a signal, a request that is still not answered is given up after this long.
 MOST_DRAIN_SECONDS = 600
+# uvicorn ticks ten times a second.
+_TIDY_TICKS = 20
 
 
 class ServerAddresses(TypedDict):
@@ -80,7 +84,18 @@ class Server(uvicorn.Server):
         self._wyoming_server: asyncio.Server | None = None
 
     def run_until_stopped(self) -> None:
-        self.run([self._http])
+        gc.freeze()  # A collection then skips the model and the libraries, and takes no time.
+        try:
+            self.run([self._http])
+        finally:
+            gc.unfreeze()
+
+    async def on_tick(self, counter: int) -> bool:
+        """Each thread's heap would otherwise grow to the largest request that it has met."""
+        if counter % _TIDY_TICKS == 0:
+            gc.collect()
+            await asyncio.to_thread(trim_heaps)
+        return await super().on_tick(counter)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)

@@ -39,7 +39,8 @@ def gated_convolution(convolution: Any, bounds: Array, chunking: Chunking | None
     half_kernel = convolution.kernel_size[0] // 2
     clip_of_row = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     positions = np.arange(len(clip_of_row)) + half_kernel * clip_of_row
-    count = half_kernel + 1 if chunking else convolution.kernel_size[0]
+    taken_apart = half_kernel if chunking else 0
+    count = convolution.kernel_size[0] - taken_apart
     if chunking:
         frames = np.arange(len(clip_of_row)) - bounds[clip_of_row]
         to_clip_end = np.diff(bounds)[clip_of_row] - frames
@@ -48,9 +49,7 @@ def gated_convolution(convolution: Any, bounds: Array, chunking: Chunking | None
 
     def forward(x: Array, kept: list[Array]) -> tuple[Array, Backward]:
         taps, halves = _padded_taps(weight_array(weight)[:, 0, :count].T), x.reshape(len(x), 2, -1)
-        gated = np.zeros(
-            (positions[-1] + len(taps) + 16 + half_kernel * bool(chunking), halves.shape[2]), F32
-        )
+        gated = np.zeros((positions[-1] + len(taps) + taken_apart + 16, halves.shape[2]), F32)
         y = np.zeros((len(x), halves.shape[2]), x.dtype)
         _glu(halves, positions + half_kernel, gated)
         _convolve(gated, positions, taps, weight_array(bias), y)
@@ -65,11 +64,8 @@ def gated_convolution(convolution: Any, bounds: Array, chunking: Chunking | None
             _add_tap_gradients(gated, grad_y[half_kernel:], grad_taps := np.zeros_like(taps))
             grad_array(weight)[:, 0, :count] += grad_taps[:count].T
             grad_gated, grad_x = np.empty((len(positions), taps.shape[1]), F32), np.zeros_like(x)
-            reversed_taps, later = (
-                _padded_taps(kernel[::-1]),
-                grad_y[half_kernel * bool(chunking) :],
-            )
-            _convolve(later, positions, reversed_taps, 0 * taps[0], grad_gated)
+            reversed_taps = _padded_taps(kernel[::-1])
+            _convolve(grad_y[taken_apart:], positions, reversed_taps, 0 * taps[0], grad_gated)
             if chunking:
                 grad_ahead, given = np.zeros_like(ahead), (positions, reaches, ahead)
                 _ahead_backward(gated[count:], *given, grad_y[half_kernel:], grad_gated, grad_ahead)

@@ -63,7 +63,8 @@ class Hotwords:
 
     def search(self, backend: Backend, frames: Floats) -> list[Emission]:
         """As `greedy_search`, for one clip."""
-        cursor, emitted = _Cursor(0, 0, BLANK, np.zeros(backend.state_shape, np.float32)), []
+        cursor = _Cursor(0, 0, BLANK, np.zeros(backend.state_shape, np.float32))
+        emitted = list[Emission]()
         while found := _next_token(backend, frames, cursor):
             cursor, step = found
             if term := self._likeliest_term(backend, frames, cursor, step):

@@ -52,7 +52,10 @@ def write_wheel(folder, name, version, *requires):
 def test_every_file_that_a_pod_may_use_is_packed():
     archive = zipfile.ZipFile(io.BytesIO(lzma.decompress(base64.b64decode(pod._packed_package()))))
     wanted = [path for kind in ("py", "j2") for path in PACKAGE_FOLDER.rglob(f"*.{kind}")]
-    unused = [PACKAGE_FOLDER / name for name in ("aligning", "benchmark", "comparing", "synthesis")]
+    unused = [
+        PACKAGE_FOLDER / name
+        for name in ("aligning", "benchmark", "comparing", "serving", "synthesis")
+    ]
     wanted = [path for path in wanted if not any(map(path.is_relative_to, unused))]
     assert PACKAGE_FOLDER / "release/templates/report.html.j2" in wanted
     for path in wanted:

@@ -1,5 +1,6 @@
-"""What the benchmarks of `serve` share: a running server, and what /proc says of it."""
+"""What the benchmarks of `serve` share: a running server, and files to send it."""
 
+import io
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import soundfile
 from harness import EARSMITH
 
 ROUTE = "/v1/audio/transcriptions"
@@ -41,6 +43,11 @@ def started(command):
             yield Server(process.pid, **json.loads(process.stdout.readline()))
         finally:
             process.terminate()
+
+
+def saved(audio, kind):
+    soundfile.write(file := io.BytesIO(), audio, 16_000, format=kind)
+    return file.getvalue()
 
 
 def serve_command(model, *flags):

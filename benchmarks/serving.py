@@ -8,7 +8,6 @@ turns, and each one's best round counts.
 """
 
 import argparse
-import io
 import sys
 import tempfile
 import time
@@ -16,9 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-import soundfile
 from harness import EARSMITH, PEERS, WORK, Row, measure, print_table
-from servers import ROUTE, serve_command, started
+from servers import ROUTE, saved, serve_command, started
 
 from earsmith.console import note
 from earsmith.machine.cores import usable_cores
@@ -29,13 +27,8 @@ from earsmith.text.normalise import Normaliser
 MODEL, CLIENTS, NORMALISE = "openai/whisper-base", 8, Normaliser("en")
 
 
-def flac(audio):
-    soundfile.write(file := io.BytesIO(), audio, 16_000, format="FLAC")
-    return file.getvalue()
-
-
 def pace_and_wer(command, clips, references):
-    files = list(map(flac, clips))
+    files = [saved(clip, "FLAC") for clip in clips]
     with (
         started(command) as server,
         httpx.Client(base_url=server.url, timeout=600, trust_env=False) as client,

@@ -8,7 +8,6 @@ status is 1 if any is not.
 
 import argparse
 import asyncio
-import io
 import json
 import socket
 import sys
@@ -19,9 +18,8 @@ from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
-import soundfile
 from harness import hardware
-from servers import ROUTE, serve_command, started
+from servers import ROUTE, saved, serve_command, started
 from websockets.sync.client import connect
 from wyoming.audio import AudioChunk, AudioStop
 from wyoming.client import AsyncClient
@@ -31,11 +29,6 @@ from earsmith.store.datasets import open_split
 from earsmith.text.normalise import Normaliser
 
 CLIENTS, MARKS = 8, 10
-
-
-def saved(audio, kind):
-    soundfile.write(file := io.BytesIO(), audio, 16_000, format=kind)
-    return file.getvalue()
 
 
 class Client:

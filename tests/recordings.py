@@ -16,6 +16,14 @@ def saved(samples, rate, **options):
     return file.getvalue()
 
 
+def with_pauses(clips, seconds=2.0):
+    return np.concatenate([np.pad(clip, (0, round(seconds * 16_000))) for clip in clips])
+
+
+def pcm(audio):
+    return (audio.clip(-1, 1) * 32767).round().astype("<i2")
+
+
 def encoded(
     container, codec, *tracks, rate=48_000, default=None, video_seconds=0, shift=None, options=None
 ):

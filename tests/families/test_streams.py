@@ -12,7 +12,7 @@ import soxr
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recordings import encoded, saved
+from recordings import encoded, pcm, saved, with_pauses
 from support import EARSMITH, SMALL, WITHOUT_TORCH, build_network, rows_of, run_cli, shared
 
 import earsmith
@@ -34,14 +34,6 @@ RATE = 16_000
 def pieces_of(audio, seed, longest=9_000):
     lengths = np.random.default_rng(seed).integers(0, longest, 2 * len(audio) // longest + 9)
     return np.split(audio, np.cumsum(lengths).clip(max=len(audio)))
-
-
-def with_pauses(clips, seconds=2.0):
-    return np.concatenate([np.pad(clip, (0, round(seconds * RATE))) for clip in clips])
-
-
-def pcm(audio):
-    return (audio.clip(-1, 1) * 32767).round().astype("<i2")
 
 
 def results_of(stream, pieces, rate=RATE):

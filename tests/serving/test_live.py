@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import soxr
+from recordings import pcm, with_pauses
 from servers import serving, wav
 from support import wait_until
 from websockets.exceptions import ConnectionClosed
@@ -20,10 +21,6 @@ from wyoming.info import Describe, Info
 import earsmith
 
 FINISH = json.dumps({"type": "finish"})
-
-
-def pcm(audio):
-    return (audio.clip(-1, 1) * 32767).round().astype("<i2")
 
 
 def events_until_closed(connection):
@@ -69,7 +66,7 @@ def wyoming_address(server):
 
 
 def test_the_websocket_gives_what_a_stream_gives(server, streaming, spoken):
-    audio = np.concatenate([np.pad(clip, (0, 32_000)) for clip in spoken[:2]])
+    audio = with_pauses(spoken[:2])
     stereo = np.repeat(pcm(soxr.resample(audio, 16_000, 48_000))[:, None], 2, 1)
     stream = earsmith.load(streaming).stream(latency=0.32)
     expected = stream.push(stereo, 48_000)["utterances"] + stream.finish()["utterances"]
@@ -83,7 +80,7 @@ def test_the_websocket_gives_what_a_stream_gives(server, streaming, spoken):
 
 
 def test_a_model_that_cannot_stream_gives_utterances_on_the_websocket(strict, trained, spoken):
-    audio = pcm(np.concatenate([np.pad(clip, (0, 32_000)) for clip in spoken[:2]]))
+    audio = pcm(with_pauses(spoken[:2]))
     expected = earsmith.load(trained).stream().push(audio)["utterances"]
     headers = {"Authorization": f"Bearer {strict.key}"}
     (*events, _), _ = converse(strict, audio.tobytes(), FINISH, additional_headers=headers)

@@ -2,14 +2,13 @@
 
 import re
 import signal
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import BinaryIO
 
 from earsmith.audio.blocks import SAMPLE_RATE, AudioError, Block
 from earsmith.audio.live import PcmDecoder
 from earsmith.console import note
+from earsmith.signals import handling
 
 _HEAD_BYTES, _READ_BYTES = 12, 1 << 15
 # How WAV, Ogg, FLAC, WebM, AIFF, AU, CAF, SPHERE, AMR, FLV, MP4 and a tagged MP3 begin.
@@ -36,18 +35,8 @@ class _Pipe:
         given, self.head = self.head[:count], self.head[count:]
         return given or self._next(count)
 
-    @contextmanager
-    def ending_at_interrupt(self) -> Iterator[None]:
+    def interrupt(self, *_: object) -> None:
         """The first Ctrl-C ends the audio. An exception would strike in the middle of a chunk."""
-        is_main = threading.current_thread() is threading.main_thread()
-        before = signal.signal(signal.SIGINT, self._interrupt) if is_main else None
-        try:
-            yield
-        finally:
-            if before is not None:
-                signal.signal(signal.SIGINT, before)
-
-    def _interrupt(self, *_: object) -> None:
         must_raise, self._is_interrupted = self._is_waiting or self._is_interrupted, True
         if must_raise:
             raise KeyboardInterrupt
@@ -65,7 +54,7 @@ class _Pipe:
 def live_blocks(file: BinaryIO, raw_rate: int | None, name: str) -> Iterator[Block]:
     """Audio without a header is 16-bit mono PCM, at `raw_rate` if that is given."""
     pipe = _Pipe(file)
-    with pipe.ending_at_interrupt():
+    with handling(pipe.interrupt, signal.SIGINT):
         pipe.read_head()
         if not pipe.head:
             raise AudioError("it ended before any audio came")

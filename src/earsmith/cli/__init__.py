@@ -23,6 +23,7 @@ _COMMAND_MODULES = (
     "runs",
     "jobs",
     "transcribe",
+    "serve",
     "models",
     "comparing",
     "shipping",
@@ -30,7 +31,6 @@ _COMMAND_MODULES = (
     "aligning",
     "labelling",
     "doctor",
-    "serve",  # A pod lacks the package that it imports, and finds its own command before this.
 )
 
 

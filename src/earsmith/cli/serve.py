@@ -7,7 +7,7 @@ from typer import Option
 
 import earsmith
 from earsmith.cli import options
-from earsmith.serving.limits import Limits
+from earsmith.settings.serving import Limits
 
 if TYPE_CHECKING:
     from earsmith.serving.server import ServerAddresses

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from earsmith.errors import require_extra
 from earsmith.families.decoding_options import DecodingOptions
 from earsmith.inference.loading import ModelSource
-from earsmith.serving.limits import Limits
+from earsmith.settings.serving import Limits
 
 if TYPE_CHECKING:
     from earsmith.serving.server import ServerAddresses

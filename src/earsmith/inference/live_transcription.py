@@ -12,7 +12,7 @@ from earsmith.errors import UserError
 from earsmith.families.hypothesis import Word
 from earsmith.families.recogniser import Audio, Recogniser
 from earsmith.families.stream import StreamResult
-from earsmith.inference.recordings import STANDARD_INPUT, Recording
+from earsmith.inference.recordings import Recording
 from earsmith.inference.stream_events import StreamEvents
 from earsmith.inference.transcript_formats import FileTranscript
 
@@ -26,7 +26,7 @@ def transcribe_live(
     recogniser: Recogniser, recording: Recording, sample_rate: int | None, on_event: OnEvent
 ) -> FileTranscript:
     """Ctrl-C ends a pipe's audio, which is how a microphone is stopped."""
-    name = "Standard input" if recording.path == STANDARD_INPUT else recording.path
+    name = recording.title
     stream, events, words = recogniser.stream(), StreamEvents(), list[Word]()
 
     def tell(result: StreamResult, *, is_last: bool = False) -> None:

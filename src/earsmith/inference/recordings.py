@@ -34,6 +34,11 @@ class Recording:
         is_file = isinstance(self.source, Path) and os.path.isfile(self.source)  # noqa: PTH113
         return Path(self.path) if is_file else None
 
+    @property
+    def title(self) -> str:
+        """How a sentence about it begins."""
+        return "Standard input" if self.path == STANDARD_INPUT and not self.file else self.path
+
     @cached_property
     def checksum(self) -> str | None:
         try:

@@ -17,7 +17,7 @@ from earsmith.families.recogniser import Audio, Recogniser
 from earsmith.inference.identity import load_with_identity
 from earsmith.inference.live_transcription import OnEvent, transcribe_live
 from earsmith.inference.loading import ModelSource, load_recogniser
-from earsmith.inference.recordings import STANDARD_INPUT, Recording, find_recordings, is_folder
+from earsmith.inference.recordings import Recording, find_recordings, is_folder
 from earsmith.inference.transcript_files import (
     TranscriptFolder,
     check_file_place,
@@ -172,9 +172,8 @@ def _results(
             batch.append((path, audio))
             continue
         yield from finish_batch()
-        name = "Standard input" if path == STANDARD_INPUT and not file else path
         try:
-            transcript = recogniser.transcribe_one(recording.source, sample_rate, name)
+            transcript = recogniser.transcribe_one(recording.source, sample_rate, recording.title)
             yield cast(FileTranscript, {"path": path, **transcript})
         except UserError as error:
             yield {"path": path, "error": str(error)}

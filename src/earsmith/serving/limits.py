@@ -1,7 +1,6 @@
-"""What a server accepts, and how it refuses the rest."""
+"""A server's fixed limits, and how it refuses a request."""
 
 import re
-from dataclasses import dataclass, fields
 
 from earsmith.errors import UserError
 
@@ -12,20 +11,6 @@ MESSAGE_BYTES = 1 << 20
 MOST_TERMS, MOST_TERM_CHARACTERS, MOST_PROMPT_CHARACTERS = 1_000, 200, 10_000
 # The uploads that are held at one time may add up to so many of the largest.
 HELD_UPLOADS = 8
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    max_upload_mb: float = 250.0
-    max_seconds: float = 7_200.0
-    max_queue: int = 64
-    max_streams: int = 64
-
-    def __post_init__(self) -> None:
-        for name in (one.name for one in fields(self)):
-            if not 0 < (value := getattr(self, name)) <= 1e6:
-                flag = name.replace("_", "-")
-                raise UserError(f"--{flag} is {value:g}. Give more than 0, and at most 1,000,000.")
 
 
 class Refusal(Exception):

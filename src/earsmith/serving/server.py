@@ -5,7 +5,6 @@ import gc
 import ipaddress
 import signal
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +19,7 @@ from earsmith.serving.app import build_app
 from earsmith.serving.limits import IDLE_SECONDS, MESSAGE_BYTES
 from earsmith.serving.service import Service
 from earsmith.serving.wyoming_server import WyomingConnection
+from earsmith.signals import handling
 
 # After a signal, a request that is still not answered is given up after this long.
 MOST_DRAIN_SECONDS = 600
@@ -119,14 +119,8 @@ class Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn's own raises the signal again at the end, which makes a clean stop a kill."""
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        before = {number: signal.signal(number, self.handle_exit) for number in numbers}
-        try:
+        with handling(self.handle_exit, signal.SIGINT, signal.SIGTERM):
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(asyncio.CancelledError):  # An idle connection outlasts the server.

@@ -28,12 +28,12 @@ from earsmith.serving.limits import (
     MOST_PROMPT_CHARACTERS,
     MOST_TERM_CHARACTERS,
     MOST_TERMS,
-    Limits,
     Refusal,
     invalid,
     shutting_down,
 )
 from earsmith.serving.metrics import Metrics
+from earsmith.settings.serving import Limits
 from earsmith.text.languages import UNKNOWN, language_code
 
 # Each may have a lexicon of its own, as large as the language model's.

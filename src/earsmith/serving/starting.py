@@ -11,9 +11,9 @@ from earsmith.errors import UserError
 from earsmith.families.decoding_options import DecodingOptions
 from earsmith.families.stream import check_timing
 from earsmith.inference.loading import ModelSource, load_recogniser
-from earsmith.serving.limits import Limits
 from earsmith.serving.server import Server, ServerAddresses, bound_socket, is_loopback
 from earsmith.serving.service import Service
+from earsmith.settings.serving import Limits
 
 
 def serve_model(

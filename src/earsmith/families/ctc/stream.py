@@ -16,7 +16,7 @@ from earsmith.families.stream import LONGEST_UTTERANCE_SECONDS, Stream, Utteranc
 if TYPE_CHECKING:
     from earsmith.families.ctc.recogniser import CtcRecogniser
 
-# A causal model writes a word a little after it is spoken. From so far into digital silence,
+# A model may write a word a little after it is spoken. From so far into digital silence,
 # which few models were trained on, what it writes is ignored.
 _MUTED_SECONDS = 1.0
 

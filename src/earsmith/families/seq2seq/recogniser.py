@@ -214,11 +214,12 @@ class WhisperRecogniser(Recogniser):
         retries_loops: bool,
     ) -> Iterator[list[_Reading]]:
         """For each stretch, its reading, or those of its parts."""
+        context = self._context()
         for batch in batched(stretches, self.batch_windows):
             encoded = self.backend.encode([stretch.audio for stretch in batch])
             prompts = self._prompts(encoded, language, len(batch))
             seconds = [stretch.seconds for stretch in batch]
-            told = [self._context() + prompt for prompt in prompts]
+            told = [context + prompt for prompt in prompts]
             results = self.backend.generate(encoded, told, seconds, self._beam_width)
             for index, (stretch, result) in enumerate(zip(batch, results, strict=True)):
                 before_loop = cut_loop(result.ids, result.has_ended, seconds[index], self.tokenizer)

@@ -36,7 +36,7 @@ class Rows:
     dtype: torch.dtype
     """The type that matrix products run in."""
     chunking: Chunking | None = None
-    """What attention sees of a clip, if not all of it."""
+    """What attention and convolutions see of a clip, if not all of it."""
 
     @classmethod
     def of(cls, frames: Tensor, count: int, chunking: Chunking | None = None) -> "Rows":

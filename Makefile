@@ -5,10 +5,12 @@ BIN := .venv/bin
 setup: .venv/installed
 
 # PyTorch comes first and alone: as another package's dependency, pip may pick another build of it.
+# pip would compile the packages on one core. Like pip, we pass over files for another Python.
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $$(grep '^torch==' requirements.lock)
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[all,dev]"
+	$(BIN)/pip install --quiet --no-compile $$(grep '^torch==' requirements.lock)
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable ".[all,dev]"
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 demo: setup

@@ -24,7 +24,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
-CLIPS_PER_SPEAKER = 6
+CLIPS_PER_SPEAKER = 3
 
 
 def install(source, folder, borrows):

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -24,6 +25,10 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Garbage collections then skip the libraries that the tests have imported.
 
 
 @pytest.fixture(scope="session")

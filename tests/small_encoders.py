@@ -26,7 +26,7 @@ def shaken(model):
     return model.eval()
 
 
-def small_parakeet(folder, head="tdt"):
+def small_parakeet(folder, head="tdt", layers=4):
     is_tdt = head == "tdt"
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
@@ -40,7 +40,7 @@ def small_parakeet(folder, head="tdt"):
     encoder = {
         "hidden_size": 64,
         "intermediate_size": 128,
-        "num_hidden_layers": 4,
+        "num_hidden_layers": layers,
         "num_attention_heads": 2,
         "num_mel_bins": 32,
         "subsampling_conv_channels": 8,
@@ -77,13 +77,13 @@ def small_parakeet(folder, head="tdt"):
     return model
 
 
-def small_w2v_bert(folder, letters=None):
+def small_w2v_bert(folder, letters=None, layers=4):
     tokens = [*(letters or ""), "|", "[UNK]", "[PAD]"]
     config = transformers.Wav2Vec2BertConfig(
         hidden_size=64,
         output_hidden_size=64,
         intermediate_size=128,
-        num_hidden_layers=4,
+        num_hidden_layers=layers,
         num_attention_heads=2,
         conv_depthwise_kernel_size=7,
         left_max_position_embeddings=10,

@@ -81,6 +81,7 @@ def test_it_transcribes_a_long_recording_in_chunks(sentences, run):
     assert (text.startswith("Where is Oslo?"), "Turn left." in text) == (True, True)
 
 
+@pytest.mark.slow
 def test_its_own_joiner_makes_the_examples_on_two_ranks(sentences, tmp_path):
     """Joined in threes, the six clips are two examples of 48 slots each, and not six."""
     seen = {}

@@ -58,6 +58,7 @@ def test_a_table_of_its_own_is_scored_whole(trained, corpus):
     assert earsmith.evaluate(trained, corpus / "dev.jsonl")["clips"] == 7
 
 
+@pytest.mark.slow
 def test_a_classifier_is_scored_by_class(tmp_path):
     corpus = shared("speech-commands-10")
     earsmith.train(corpus, tmp_path, max_steps=150, limit="30%", settings={"execution.threads": 1})

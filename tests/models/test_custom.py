@@ -7,6 +7,7 @@ from support import ROOT, run_cli
 import earsmith
 
 
+@pytest.mark.slow
 def test_the_documented_class_trains_and_is_imported_only_when_named(store, tmp_path):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/own-network.md").read_text(), re.DOTALL)[
         1

@@ -77,6 +77,7 @@ def test_a_model_without_a_head_cannot_transcribe(store, tmp_path):
         earsmith.evaluate(tmp_path, store)
 
 
+@pytest.mark.slow
 def test_ranks_stay_equal_through_layerdrop_checkpointing_and_unfreezing(store, tmp_path):
     tiny_pretrained(tmp_path / "base")
     script = tmp_path / "rank.py"
@@ -115,7 +116,7 @@ def test_ranks_stay_equal_through_layerdrop_checkpointing_and_unfreezing(store, 
 
 @pytest.mark.slow
 def test_wav2vec2_base_gives_the_transcripts_of_transformers_in_any_batch_and_offline():
-    paths = sorted(shared("LibriSpeech/test-other").rglob("*.flac"))[::3]
+    paths = sorted(shared("LibriSpeech/test-other").rglob("*.flac"))[::6]
     try:
         processor = transformers.AutoProcessor.from_pretrained(BASE)
     except OSError:

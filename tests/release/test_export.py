@@ -30,10 +30,10 @@ from earsmith.text.vocabulary import Vocabulary
 ARCHITECTURES = [
     ("conformer", {"width": 32, "layers": 1, "channels": 8}),
     ("keyword-net", {"layers": 1}),
-    ("deepspeech", {"width": 64}),
     *(
         pytest.param(*case, marks=pytest.mark.slow)
         for case in (
+            ("deepspeech", {"width": 64}),
             ("jasper-tiny", {"units": 1, "scale": 0.0625}),
             ("quartznet-tiny", {"units": 1, "scale": 0.125, "separable": True}),
             ("audio-transformer", {"layers": 1}),
@@ -142,6 +142,7 @@ def test_without_pytorch_an_export_transcribes_an_mp3_with_its_language_model(
     assert heard == with_lm != without
 
 
+@pytest.mark.slow
 def test_int8_stays_close_in_both_runtimes(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino_telemetry", None)
     import openvino
@@ -159,6 +160,7 @@ def test_int8_stays_close_in_both_runtimes(tmp_path, monkeypatch):
     np.testing.assert_allclose(found, before, atol=0.02)
 
 
+@pytest.mark.slow
 def test_int8_is_scored_on_dev_and_refused_if_it_costs_too_much(trained, tmp_path, monkeypatch):
     result = earsmith.export(trained, tmp_path / "out", int8=True, max_loss=15)
     assert result["int8"]["clips"] == 7

@@ -24,7 +24,7 @@ class Recorder(earsmith.Callback):
         self.checkpoints.append((event.step, Path(event.path).is_file()))
 
 
-@pytest.mark.parametrize("procs", [1, 2])
+@pytest.mark.parametrize("procs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_callers_own_object_hears_each_event_once_across_a_pause(store, tmp_path, procs):
     recorder, options = Recorder(), {"max_steps": 9, "procs": procs, "settings": SETTINGS}
     paused = earsmith.train(store, tmp_path, callbacks=[PauseAt(6), recorder], **options)
@@ -75,7 +75,7 @@ def test_dev_is_scored_in_the_spelling_that_the_model_is_trained_on(tmp_path):
     assert recorder.evaluations[0].references == ["soixante dix"]
 
 
-@pytest.mark.parametrize("procs", [1, 2])
+@pytest.mark.parametrize("procs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_callbacks_error_reaches_the_caller_and_the_run_continues(store, tmp_path, procs):
     class Faulty(earsmith.Callback):
         def on_step(self, event):

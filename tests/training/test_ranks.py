@@ -32,6 +32,7 @@ def test_one_step_gives_the_same_gradient_on_1_2_and_3_ranks(store, tmp_path):
         assert (other - gradients[0]).norm() <= 1e-5 * gradients[0].norm()
 
 
+@pytest.mark.slow
 def test_two_clips_on_three_ranks_under_torchrun(store, tmp_path):
     arguments = ["train", store, "-o", tmp_path, "--limit", 4, "--epochs", 3, "--json"]
     done = run_cli(*arguments, *as_flags(SMALL), launcher=torchrun(3))

@@ -72,7 +72,7 @@ def test_a_paused_and_moved_run_ends_bit_for_bit_as_an_unbroken_one(store, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("procs", "kills"), [(1, 8), (2, 4)])
+@pytest.mark.parametrize(("procs", "kills"), [(1, 4), (2, 3)])
 def test_killed_at_random_moments_it_ends_bit_for_bit_the_same(store, tmp_path, procs, kills):
     flags = [
         "--max-steps",

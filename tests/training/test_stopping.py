@@ -71,10 +71,10 @@ def tcp_addresses_of(pid):
     ("how", "procs", "reason"),
     [
         ("launcher", 1, "SIGTERM"),
-        ("launcher", 2, "SIGUSR1"),
-        ("rank 1", 2, "SIGTERM"),
         ("terminal", 2, "SIGINT"),
-        ("file", 2, "the stop file"),
+        pytest.param("launcher", 2, "SIGUSR1", marks=pytest.mark.slow),
+        pytest.param("rank 1", 2, "SIGTERM", marks=pytest.mark.slow),
+        pytest.param("file", 2, "the stop file", marks=pytest.mark.slow),
     ],
 )
 def test_every_stop_ends_in_one_checkpoint_and_status_75(job, tmp_path, how, procs, reason):
@@ -123,6 +123,7 @@ def test_under_ddp_only_the_rank_at_fault_is_blamed(job, tmp_path, monkeypatch, 
     assert cause in state_of(tmp_path / "run")["reason"]
 
 
+@pytest.mark.slow
 def test_under_torchrun_the_state_says_paused(job, tmp_path):
     process = job("--epochs", 10_000, launcher=torchrun(2))
     wait_until(lambda: len(steps_of(tmp_path / "run")) > 3, process)
@@ -154,6 +155,7 @@ def test_an_evaluation_is_interrupted_and_done_again(job, store, tmp_path):
     assert metrics_of(tmp_path / "run")[3]["dev_clips"] == 7
 
 
+@pytest.mark.slow
 def test_a_second_job_is_refused_and_a_killed_launcher_leaves_no_process_or_claim(
     job, store, tmp_path
 ):

@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from small_encoders import BUILDERS, small_w2v_bert
+from small_encoders import BUILDERS, small_parakeet, small_w2v_bert
 from small_whisper import small_whisper
 from support import SMALL, PauseAt, as_flags, metrics_of, run_cli, start_cli, steps_of, wait_until
 
@@ -81,13 +81,20 @@ def test_a_tuned_model_learns_and_its_export_writes_the_same_in_transformers(
 
 
 @pytest.mark.parametrize(
-    ("base", "tune"), [("tdt", "full"), ("tdt", "lora"), ("w2v-bert", "head"), ("mms", "adapters")]
+    ("base", "tune"),
+    [
+        ("w2v-bert", "head"),
+        pytest.param("tdt", "full", marks=pytest.mark.slow),
+        pytest.param("tdt", "lora", marks=pytest.mark.slow),
+        pytest.param("mms", "adapters", marks=pytest.mark.slow),
+    ],
 )
 def test_a_killed_run_ends_with_the_same_weights_without_its_base(
     bases, store, tmp_path, base, tune
 ):
     own = shutil.copytree(bases[base], tmp_path / "base")
     settings = QUIET | {"checkpoint.every_steps": 3, "execution.precision": "bf16"}
+    settings["batch.seconds"] = 12  # Many CPUs emulate bf16, slowly.
     options = {"tune": tune, "max_steps": 12, "settings": settings}
     earsmith.train(store, unbroken := tmp_path / "unbroken", model=str(own), **options)
     run, flags = tmp_path / "run", ["--model", own, "--tune", tune, *as_flags(settings)]
@@ -161,6 +168,7 @@ def test_a_trial_leaves_the_frozen_layers_out_of_later_epochs(bases, store, tmp_
     assert json.loads(json.dumps(found))["hopeless"] is False
 
 
+@pytest.mark.slow
 def test_two_ranks_fill_one_cache_and_learn_as_one_does(bases, store, tmp_path):
     settings = QUIET | {"model.dropout": 0.0}
     flags = ["--model", bases["tdt"], "--tune", "head", "--max-steps", 10, *as_flags(settings)]
@@ -255,12 +263,15 @@ def test_what_cannot_be_tuned_so_is_refused(bases, store, tmp_path, options, mes
         earsmith.train(store, tmp_path, max_steps=1, **options)
 
 
-@pytest.mark.parametrize("base", ["tdt", pytest.param("w2v-bert", marks=pytest.mark.slow)])
-def test_an_onnx_export_writes_the_same_and_int8_is_gated(bases, store, tmp_path, base):
-    run, clip = tmp_path / "run", voice_like(2, 0)
-    small_w2v_bert(lettered := tmp_path / "lettered", string.ascii_lowercase)
-    model = bases[base] if base == "tdt" else str(lettered)
-    earsmith.train(store, run, model=model, lr=0, max_steps=1, settings=QUIET)
+@pytest.mark.slow
+@pytest.mark.parametrize("base", ["tdt", "w2v-bert"])
+def test_an_onnx_export_writes_the_same_and_int8_is_gated(store, tmp_path, base):
+    run, model, clip = tmp_path / "run", tmp_path / "base", voice_like(2, 0)
+    if base == "tdt":
+        small_parakeet(model, layers=1)
+    else:
+        small_w2v_bert(model, string.ascii_lowercase, layers=1)
+    earsmith.train(store, run, model=str(model), lr=0, max_steps=1, settings=QUIET)
     earsmith.export(run, tmp_path / "onnx")
     expected = earsmith.load(run).transcribe(clip)["text"]
     assert earsmith.load(tmp_path / "onnx").transcribe(clip)["text"] == expected != ""

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 import transformers
 from faster_whisper import WhisperModel
-from support import IN_CI, WITHOUT_TORCH, rows_of, run_cli, shared
+from support import IN_CI, WITHOUT_TORCH, rows_of, run_cli, shared, write_files
 
 import earsmith
 from earsmith.audio.decode import read_audio
@@ -39,6 +39,14 @@ def english():
     table = min(shared("LibriSpeech/train-clean-5").rglob("*.trans.txt"))
     rows = [line.split(" ", 1) for line in table.read_text().splitlines()[:4]]
     return [read_audio(table.with_name(f"{name}.flac")) for name, _ in rows], [t for _, t in rows]
+
+
+def first_clips(corpus, count, folder):
+    """A corpus of so many clips from each split."""
+    splits = {file.name: file.read_text().splitlines(True) for file in corpus.glob("*.jsonl")}
+    write_files(folder, {name: "".join(lines[:count]) for name, lines in splits.items()})
+    (folder / "audio").symlink_to(corpus / "audio")
+    return folder
 
 
 def wer(reference, hypothesis):
@@ -90,7 +98,8 @@ def test_the_embeddings_learn_only_a_language_that_is_spelt_from_few_tokens(stoc
 
 def test_a_tuned_model_works_in_the_stock_runtimes(stock, english, tmp_path):
     (clips, texts), run = english, tmp_path / "run"
-    earsmith.train(shared("speechocean"), run, model=TINY, limit=40, max_steps=2)
+    corpus = first_clips(shared("speechocean"), 12, tmp_path / "corpus")
+    earsmith.train(corpus, run, model=TINY, max_steps=2)
     ours = earsmith.load(run).transcribe(clips[0])
     assert wer(texts[0], ours["text"]) < 0.2
     joined, reference = np.concatenate(clips), " ".join(texts)

@@ -29,7 +29,7 @@ CLIPS_PER_SPEAKER = 3
 
 def install(source, folder, borrows):
     (extras,) = re.findall(r"pip install '\./earsmith(\[.*\])'", PAGE)
-    url = f"git+{ROOT.as_uri()}"
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # pip 23 needs a host.
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", folder, ROOT], check=True)
         url = next(folder.glob("*.whl")).as_uri()
@@ -103,7 +103,7 @@ def main():
         printed = follow(folder)
     if not re.search("[\u0600-\u06ff]", served := json.loads(printed["curl"])["text"]):
         sys.exit(f"error: the server wrote no Persian, but {served!r}")
-    print(f"The tutorial ran in {time.monotonic() - began:.0f} s, installed from a {given.source}.")
+    print(f"The tutorial ran in {time.monotonic() - began:.0f} s (source: {given.source}).")
 
 
 if __name__ == "__main__":
